@@ -1,0 +1,130 @@
+//! A recording added up: one row for each distinct stack and thread, with every frame named.
+
+use std::sync::Arc;
+
+use dwell_format::offcpu::{TimeKind, WaitState};
+
+/// An index into [`Profile::frames`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FrameId(pub u32);
+
+/// An index for [`Profile::stack`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StackId(pub u32);
+
+/// What rows are told apart by, besides event, thread, name and stack. Each one costs rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Detail {
+    /// Keep callers. Without this a stack is the sampled frame alone.
+    pub callers: bool,
+    pub cpu: bool,
+    /// Keep the text of tracepoints.
+    pub trace: bool,
+}
+
+/// The samples that passed the filter. Ids and order follow from the content, so they are the same
+/// for any number of jobs. All text is printable.
+#[derive(Debug, Default)]
+pub struct Profile {
+    /// In the recording's order.
+    pub events: Vec<EventTotal>,
+    pub rows: Vec<Row>,
+    pub frames: Vec<Frame>,
+    pub(crate) stack_frames: Vec<FrameId>,
+    pub(crate) stack_ends: Vec<usize>,
+}
+
+impl Profile {
+    /// The frames of a stack, sampled frame first and outermost caller last. Never empty.
+    pub fn stack(&self, id: StackId) -> &[FrameId] {
+        let index = id.0 as usize;
+        let start = index.checked_sub(1).map_or(0, |before| self.stack_ends[before]);
+        &self.stack_frames[start..self.stack_ends[index]]
+    }
+
+    pub fn stack_count(&self) -> usize {
+        self.stack_ends.len()
+    }
+
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.frames[id.0 as usize]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct EventTotal {
+    pub name: String,
+    /// Set when periods are nanoseconds.
+    pub time: Option<TimeKind>,
+    /// Whether the event recorded callers.
+    pub has_stacks: bool,
+    /// Over the rows.
+    pub samples: u64,
+    pub period: u64,
+    /// With what `--comms`, `--pid`, `--tid`, `--dsos` and `--symbols` left out: perf's 100%.
+    pub unfiltered_period: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Row {
+    /// An index into [`Profile::events`].
+    pub event: usize,
+    pub pid: i32,
+    pub tid: i32,
+    pub comm: Arc<str>,
+    pub cpu: Option<u32>,
+    pub cgroup: Option<Arc<str>>,
+    pub state: Option<WaitState>,
+    pub trace: Option<Arc<str>>,
+    /// The frame of the sample's own address, which Self credits. Nearly always the stack's first.
+    pub leaf: FrameId,
+    pub stack: StackId,
+    pub samples: u64,
+    pub period: u64,
+}
+
+/// One address in one binary.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub dso: Arc<Dso>,
+    /// The offset in the file. For the kernel, JIT code and unknown memory, the address.
+    pub offset: u64,
+    pub is_kernel: bool,
+    /// `[truncated]` and `[stack lost]` are symbols of the dso `[unknown]`.
+    pub symbol: Option<Symbol>,
+    /// The functions inlined here, innermost first. Empty under `--no-inline`.
+    pub inlined: Vec<Inlined>,
+    /// The place in the function that `symbol` names, when inlines or lines were asked for.
+    pub line: Option<SourceLine>,
+}
+
+/// A mapped file, the kernel, a module or a process's JIT code.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Dso {
+    /// As `script` prints it.
+    pub path: Arc<str>,
+    /// As `report` prints it.
+    pub short_name: Arc<str>,
+    /// Empty when the recording gives none.
+    pub build_id: Vec<u8>,
+}
+
+/// Two symbols of one name stay apart by their `start`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Symbol {
+    pub name: Arc<str>,
+    /// Counted like [`Frame::offset`].
+    pub start: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Inlined {
+    pub name: Arc<str>,
+    pub line: Option<SourceLine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceLine {
+    pub file: Arc<str>,
+    pub line: u32,
+}

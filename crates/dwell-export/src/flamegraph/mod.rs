@@ -1,0 +1,1 @@
+//! The flamegraph module.

@@ -1,0 +1,54 @@
+//! Names from a recording, made safe to show.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+/// The bytes before the first NUL.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    memchr::memchr(0, bytes).map_or(bytes, |end| &bytes[..end])
+}
+
+/// `bytes` as one line of text. Control characters and invalid UTF-8 become `\xNN`, so a name
+/// can neither drive a terminal nor start a line of its own.
+pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = std::str::from_utf8(bytes)
+        && !text.chars().any(is_unsafe)
+    {
+        return Cow::Borrowed(text);
+    }
+    let mut out = String::with_capacity(bytes.len() + 8);
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if is_unsafe(c) {
+                escape(c.encode_utf8(&mut [0; 4]).as_bytes(), &mut out);
+            } else {
+                out.push(c);
+            }
+        }
+        escape(chunk.invalid(), &mut out);
+    }
+    Cow::Owned(out)
+}
+
+/// Controls, line separators, direction overrides, and the two characters that XML forbids.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+fn escape(bytes: &[u8], out: &mut String) {
+    for byte in bytes {
+        let _ = write!(out, "\\x{byte:02x}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_controls_and_invalid_bytes_are_escaped() {
+        assert_eq!(printable("héllo; \"x\"".as_bytes()), "héllo; \"x\"");
+        assert_eq!(printable(b"a\x1b[2J\n\xff"), "a\\x1b[2J\\x0a\\xff");
+    }
+}

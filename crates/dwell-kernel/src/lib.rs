@@ -1,0 +1,11 @@
+//! The kernel's side: perf events, rings, counters, processes, cgroups and BPF programs.
+//!
+//! Internal to dwell: this interface may change in any release.
+
+pub mod bpf;
+pub mod counter;
+pub mod event;
+pub mod offcpu;
+pub mod ring;
+pub mod system;
+pub mod target;

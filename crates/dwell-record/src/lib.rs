@@ -1,0 +1,3 @@
+//! A recording in progress.
+//!
+//! Internal to dwell: this interface may change in any release.

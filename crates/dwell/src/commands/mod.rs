@@ -1,0 +1,63 @@
+//! One module for each subcommand.
+
+mod archive;
+mod buildid_list;
+mod cache;
+mod data;
+mod doctor;
+mod evlist;
+mod flamegraph;
+mod list;
+mod record;
+mod report;
+mod script;
+mod stat;
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Record where a program runs and waits
+    Record(Box<record::Args>),
+    /// Show where the time went
+    Report(Box<report::Args>),
+    /// Print every sample
+    Script(Box<script::Args>),
+    /// Count events of a command, a process, a cgroup or a BPF program
+    Stat(Box<stat::Args>),
+    /// Draw a flame graph
+    Flamegraph(Box<flamegraph::Args>),
+    /// Index a recording, or convert it for another tool
+    Data(Box<data::Args>),
+    /// List the events of a recording
+    Evlist(Box<evlist::Args>),
+    /// List the binaries of a recording with their build ids
+    BuildidList(Box<buildid_list::Args>),
+    /// Pack what a recording needs for a report on another machine
+    Archive(Box<archive::Args>),
+    /// List or prune the cache of recorded binaries
+    Cache(Box<cache::Args>),
+    /// List the events that this machine offers
+    List(Box<list::Args>),
+    /// Show what works on this machine, and how to get the rest
+    Doctor(Box<doctor::Args>),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Record(args) => record::run(*args),
+            Self::Report(args) => report::run(*args),
+            Self::Script(args) => script::run(*args),
+            Self::Stat(args) => stat::run(*args),
+            Self::Flamegraph(args) => flamegraph::run(*args),
+            Self::Data(args) => data::run(*args),
+            Self::Evlist(args) => evlist::run(*args),
+            Self::BuildidList(args) => buildid_list::run(*args),
+            Self::Archive(args) => archive::run(*args),
+            Self::Cache(args) => cache::run(*args),
+            Self::List(args) => list::run(*args),
+            Self::Doctor(args) => doctor::run(*args),
+        }
+    }
+}
