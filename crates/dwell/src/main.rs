@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+mod view_args;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
