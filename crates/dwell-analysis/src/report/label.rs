@@ -42,7 +42,8 @@ mod tests {
 
     #[test]
     fn times_take_the_largest_unit() {
-        let shown = [0, 999, 1_000, 999_999_999, 61_250_000_000].map(|n| Nanoseconds(n).to_string());
+        let shown =
+            [0, 999, 1_000, 999_999_999, 61_250_000_000].map(|n| Nanoseconds(n).to_string());
         assert_eq!(shown, ["0 ns", "999 ns", "1.000 us", "999.999 ms", "61.250 s"]);
         assert_eq!(format!("{:>10}", Nanoseconds(2_500_000)), "  2.500 ms");
     }

@@ -54,7 +54,8 @@ pub fn choose_views(
     names: &[String],
     wall: bool,
 ) -> Result<Choice, ChoiceError> {
-    let mut chosen: Vec<usize> = if names.is_empty() { (0..events.len()).collect() } else { vec![] };
+    let mut chosen: Vec<usize> =
+        if names.is_empty() { (0..events.len()).collect() } else { vec![] };
     for name in names {
         chosen.extend(events_named(events, name)?);
     }
