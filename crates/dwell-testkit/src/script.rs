@@ -39,9 +39,9 @@ impl ScriptSample {
 
     /// Whether this is a sample of `event`, with or without modifiers and terms.
     pub fn is(&self, event: &str) -> bool {
-        self.event.strip_prefix(event).is_some_and(|rest| {
-            rest.is_empty() || rest.starts_with(':') || rest.starts_with('/')
-        })
+        self.event
+            .strip_prefix(event)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(':') || rest.starts_with('/'))
     }
 }
 
@@ -130,7 +130,10 @@ mod tests {
             "       a     9 [000] 5.000000: sched:sched_waking: comm=b pid=15\n",
         ));
         let first = &samples[0];
-        assert_eq!((&*first.comm, first.pid, first.tid, first.cpu), ("pool 1", Some(7), 8, Some(1)));
+        assert_eq!(
+            (&*first.comm, first.pid, first.tid, first.cpu),
+            ("pool 1", Some(7), 8, Some(1))
+        );
         assert_eq!(first.symbols(), ["f(int) const", "main"]);
         assert_eq!(samples[1].time, 4_000_000_001);
         assert_eq!(period_under(&samples, "cpu-clock", "main"), 120);

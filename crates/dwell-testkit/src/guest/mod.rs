@@ -139,7 +139,8 @@ fn kernel() -> Option<PathBuf> {
     if let Some(path) = std::env::var_os("DWELL_GUEST_KERNEL") {
         return Some(path.into());
     }
-    let (script, path) = (repository().join("scripts/fetch-guest-kernel"), tool_cache().join("vmlinuz"));
+    let (script, path) =
+        (repository().join("scripts/fetch-guest-kernel"), tool_cache().join("vmlinuz"));
     let fetch = std::process::Command::new(script).arg(&path).outcome();
     if fetch.code != 0 {
         skip(&format!("there is no kernel for the guest: {}", fetch.stderr.trim()));
