@@ -1,1 +1,18 @@
-//! The event module.
+//! Events: their names in perf's syntax, what this machine offers, and opening them.
+
+mod fd;
+mod modifiers;
+mod names;
+mod open_error;
+mod parse;
+mod spec;
+mod suggest;
+mod syntax;
+mod sysfs;
+mod terms;
+
+pub use fd::{EventFd, Place};
+pub use open_error::{OpenError, user_only_notice};
+pub use parse::{ParseError, parse, set_filter};
+pub use spec::{EventSpec, Grouping, OpenCall, SamplingTerms};
+pub use sysfs::{Pmu, Sysfs, Tracepoint};
