@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+mod target_args;
 mod view_args;
 
 use std::io::{ErrorKind, Write};
