@@ -3,6 +3,14 @@
 mod digits;
 mod field;
 mod format;
+mod lexer;
+mod number;
+mod parser;
+mod pointer;
+mod printer;
+mod string;
+#[cfg(test)]
+mod tests;
 mod tracing_data;
 
 use std::sync::Arc;

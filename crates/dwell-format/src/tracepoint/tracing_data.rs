@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::{fs, io};
 
 use super::field::read_unsigned;
+use super::string::Constants;
 use super::{Abi, Error, Format};
 
 const SIGNATURE: &[u8] = b"\x17\x08\x44tracing";
@@ -188,6 +190,8 @@ impl Formats {
         let data = TracingData::decode(payload)?;
         let parse = |(system, text): &(String, Vec<u8>)| Format::parse(system, text, data.abi).ok();
         let mut formats: Vec<_> = data.formats.iter().filter_map(parse).collect();
+        let constants = Arc::new(Constants::parse(&data.printk_formats));
+        formats.iter_mut().for_each(|format| format.constants = Arc::clone(&constants));
         formats.sort_by_key(|format| format.id);
         Ok(Self { formats })
     }
