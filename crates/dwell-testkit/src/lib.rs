@@ -4,6 +4,7 @@
 //! every failure is a panic that says what was tried.
 
 mod guest;
+mod manual;
 mod needs;
 mod process;
 mod scratch;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use guest::{Boot, Guest};
+pub use manual::{Page, manual_pages};
 pub use needs::{CorpusFile, corpus, corpus_files, has_root, has_tool, skip};
 pub use process::{Outcome, Run, Running};
 pub use rustix::process::Signal;

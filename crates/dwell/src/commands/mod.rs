@@ -7,6 +7,7 @@ mod data;
 mod doctor;
 mod evlist;
 mod flamegraph;
+mod generate;
 mod list;
 mod record;
 mod report;
@@ -41,6 +42,8 @@ pub enum Command {
     List(Box<list::Args>),
     /// Show what works on this machine, and how to get the rest
     Doctor(Box<doctor::Args>),
+    /// Write man pages or shell completions
+    Generate(Box<generate::Args>),
 }
 
 impl Command {
@@ -58,6 +61,7 @@ impl Command {
             Self::Cache(args) => cache::run(*args),
             Self::List(args) => list::run(*args),
             Self::Doctor(args) => doctor::run(*args),
+            Self::Generate(args) => generate::run(*args),
         }
     }
 }
