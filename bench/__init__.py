@@ -1,0 +1,1 @@
+"""Times dwell beside stock perf. Run it with `make bench`."""
