@@ -1,0 +1,50 @@
+# Each target first installs the system packages that it lacks. docs/contributing.md has more.
+
+.PHONY: demo build test check bench package fuzz clean
+.NOTPARALLEL:
+
+export CARGO_TARGET_DIR ?= $(CURDIR)/target
+RELEASE := $(CARGO_TARGET_DIR)/release/dwell
+PYTHON_TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dwell-tests/python/bin
+SHELL_SCRIPTS = $(shell grep -rlE '^.!/.*(bash|sh)$$' .ci bench scripts crates/dwell-testkit)
+
+# Profile a bundled program, show the report and leave flamegraph.svg.
+demo: build
+	scripts/demo "$(RELEASE)"
+
+build:
+	@scripts/install-packages build
+	cargo build --locked --release -p dwell
+
+test: check
+	cargo test --locked --workspace --no-fail-fast
+
+check:
+	@scripts/install-packages test
+	cargo fmt --all --check
+	shellcheck $(SHELL_SCRIPTS)
+	"$(PYTHON_TOOLS)/mypy" --strict --cache-dir "$(CARGO_TARGET_DIR)/mypy" bench scripts/*.py
+	"$(PYTHON_TOOLS)/ruff" format --check --no-cache --line-length 100 bench scripts
+	scripts/dependencies.py check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+# ONLY="script ctf" picks benchmarks, RECORDINGS=DIR keeps the inputs elsewhere, and
+# DWELL=FILE times that binary instead of a new one.
+RECORDINGS ?= $(CARGO_TARGET_DIR)/bench
+bench: $(if $(DWELL),,build)
+	@scripts/install-packages bench
+	scripts/as-root python3 -B -m bench --dwell "$(or $(DWELL),$(RELEASE))" \
+	    --recordings "$(RECORDINGS)" $(ONLY)
+
+package: build
+	@scripts/install-packages package
+	scripts/package "$(RELEASE)" "$(CARGO_TARGET_DIR)"
+
+# Needs nightly Rust and cargo-fuzz. ONLY picks targets.
+SECONDS_EACH ?= 60
+fuzz:
+	scripts/fuzz $(SECONDS_EACH) $(ONLY)
+
+clean:
+	cargo clean
+	rm -rf flamegraph.svg fuzz/target
