@@ -1,5 +1,8 @@
 //! `perf_event_attr`, and the event that it describes.
 
+use crate::TooShort;
+use crate::cursor::Cursor;
+
 /// Values of [`Attr::kind`].
 pub mod kind {
     pub const HARDWARE: u32 = 0;
@@ -129,6 +132,7 @@ pub struct Attr {
 }
 
 impl Attr {
+    const FIRST_SIZE: usize = 64;
     /// The size that we store: perf 6.1 refuses a file with a longer attr.
     pub const FILE_SIZE: usize = 128;
     /// The size that holds every field we know.
@@ -149,6 +153,47 @@ impl Attr {
 
     pub fn is_software(&self, config: u64) -> bool {
         self.kind == kind::SOFTWARE && self.config == config
+    }
+
+    /// Reads an attr of any age: missing fields are zero, and newer ones are ignored.
+    pub(crate) fn parse(bytes: &[u8], swapped: bool) -> Result<Self, TooShort> {
+        if bytes.len() < Self::FIRST_SIZE {
+            return Err(TooShort);
+        }
+        let mut whole = [0; Self::FULL_SIZE];
+        let known = bytes.len().min(Self::FULL_SIZE);
+        whole[..known].copy_from_slice(&bytes[..known]);
+        let mut fields = Cursor::with_order(&whole, swapped);
+        let (kind, _size) = (fields.u32()?, fields.u32()?);
+        Ok(Self {
+            kind,
+            config: fields.u64()?,
+            sample_period: fields.u64()?,
+            sample_type: fields.u64()?,
+            read_format: fields.u64()?,
+            flags: fields.u64().map(|bits| if swapped { mirror_flags(bits) } else { bits })?,
+            wakeup_events: fields.u32()?,
+            bp_type: fields.u32()?,
+            config1: fields.u64()?,
+            config2: fields.u64()?,
+            branch_sample_type: fields.u64()?,
+            sample_regs_user: fields.u64()?,
+            sample_stack_user: fields.u32()?,
+            clockid: fields.i32()?,
+            sample_regs_intr: fields.u64()?,
+            aux_watermark: fields.u32()?,
+            sample_max_stack: (fields.u16()?, fields.u16()?).0,
+            aux_sample_size: fields.u32()?,
+            aux_action: fields.u32()?,
+            sig_data: fields.u64()?,
+            config3: fields.u64()?,
+        })
+    }
+
+    /// The length of the attr that starts `bytes`, by its own size field.
+    pub(crate) fn stored_size(bytes: &[u8], swapped: bool) -> Result<usize, TooShort> {
+        let size = Cursor::with_order(bytes.get(4..).ok_or(TooShort)?, swapped).u32()? as usize;
+        Ok(if size == 0 { Self::FIRST_SIZE } else { size })
     }
 
     /// The kernel's layout in this machine's byte order, cut or zero-padded to `size` bytes.
@@ -179,6 +224,12 @@ impl Attr {
         out.resize(size, 0);
         out
     }
+}
+
+/// A big-endian compiler lays bit fields out from the top bit down, each field unreversed.
+fn mirror_flags(bits: u64) -> u64 {
+    let precise = (bits >> (62 - flag::PRECISE_IP_SHIFT)) & 3;
+    bits.reverse_bits() & !flag::PRECISE_IP | precise << flag::PRECISE_IP_SHIFT
 }
 
 /// One event of a recording.

@@ -1,5 +1,11 @@
 //! The events that measure time off the CPU.
 
+use crate::attr::{field, flag, kind, software};
+use crate::cursor::{Cursor, put_words};
+use crate::record::{misc, put_pair};
+use crate::sample::{Sample, Words};
+use crate::{Attr, Event, TooShort, callchain};
+
 /// What a period of one of the time events was spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum TimeKind {
@@ -13,4 +19,153 @@ pub enum TimeKind {
 pub enum WaitState {
     Interruptible,
     Uninterruptible,
+}
+
+impl TimeKind {
+    /// What the periods of `event` measure, if they are nanoseconds.
+    pub fn of(event: &Event) -> Option<Self> {
+        let attr = &event.attr;
+        if attr.is_software(software::CPU_CLOCK) || attr.is_software(software::TASK_CLOCK) {
+            return Some(Self::Running);
+        }
+        match event.name.split(':').next().filter(|_| attr.is_software(software::BPF_OUTPUT))? {
+            BLOCKED_NAME => Some(Self::Blocked),
+            PREEMPTED_NAME => Some(Self::Preempted),
+            _ => None,
+        }
+    }
+}
+
+pub const BLOCKED_NAME: &str = "offcpu-time";
+pub const PREEMPTED_NAME: &str = "preempted-time";
+
+/// perf stamps its totals with this plus an index, for want of a time.
+pub const PLACEHOLDER_TIME: u64 = 0xffff_ffff_0000_0000;
+
+/// In `config1` of our events: `DWEL` and a version. In version 1 the first id of the blocked event
+/// is that of interruptible waits, and the second that of uninterruptible ones.
+const MARK: u64 = 0x4457_454c_0000_0001;
+/// Far above the kernel's ids, which count up from 1.
+const FIRST_ID: u64 = 0x4457_0000_0000_0000;
+
+/// Where a sample of the blocked event keeps its thread, duration, stack and cgroup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// In the ordinary fields, which every perf reads.
+    Plain,
+    /// In raw data, as perf 7.2 writes them.
+    Embedded,
+}
+
+/// The event `offcpu-time`, for a recording whose other events are like `like`, which must
+/// sample [`field::IDENTIFIER`].
+pub fn blocked_event(like: &Attr, layout: Layout) -> Event {
+    let stack = if layout == Layout::Plain { field::CALLCHAIN } else { field::RAW };
+    event(BLOCKED_NAME, like, stack, vec![FIRST_ID, FIRST_ID + 1])
+}
+
+/// The event `preempted-time`. perf has no embedded form of it, so it is always plain.
+pub fn preempted_event(like: &Attr) -> Event {
+    event(PREEMPTED_NAME, like, field::CALLCHAIN, vec![FIRST_ID + 2])
+}
+
+fn event(name: &str, like: &Attr, stack: u64, ids: Vec<u64>) -> Event {
+    let always = field::IDENTIFIER | field::IP | field::TID | field::TIME | field::PERIOD;
+    let attr = Attr {
+        kind: kind::SOFTWARE,
+        config: software::BPF_OUTPUT,
+        config1: MARK,
+        sample_period: 1,
+        sample_type: always | stack | like.sample_type & (field::CPU | field::CGROUP),
+        flags: like.flags & (flag::SAMPLE_ID_ALL | flag::USE_CLOCKID),
+        clockid: like.clockid,
+        ..Attr::default()
+    };
+    Event { attr, ids, name: name.to_owned() }
+}
+
+/// Whether the samples of `event` need [`unpack`].
+pub fn is_embedded(event: &Event) -> bool {
+    event.attr.samples(field::RAW) && TimeKind::of(event) == Some(TimeKind::Blocked)
+}
+
+/// The state of the wait in a sample with this `id`. perf records none.
+pub fn wait_state(event: &Event, id: u64) -> Option<WaitState> {
+    match event.ids[..] {
+        [_, uninterruptible] if event.attr.config1 == MARK => {
+            Some(if id == uninterruptible { WaitState::Uninterruptible } else { WaitState::Interruptible })
+        }
+        _ => None,
+    }
+}
+
+/// One wait, or a total of like ones.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait<'a> {
+    pub pid: i32,
+    pub tid: i32,
+    pub time: u64,
+    pub cpu: u32,
+    pub duration: u64,
+    pub cgroup: u64,
+    /// Of no meaning in the preempted event.
+    pub state: WaitState,
+    /// With its markers: kernel frames, if any, then user frames. At most 8,000 words.
+    pub chain: &'a [u64],
+}
+
+impl Wait<'_> {
+    /// Appends a sample of an event from [`blocked_event`] or [`preempted_event`].
+    pub fn encode(&self, event: &Event, out: &mut Vec<u8>) {
+        let callchain = Words::new(self.chain);
+        let mut raw = Vec::new();
+        if event.attr.samples(field::RAW) {
+            let is_total = self.time >= PLACEHOLDER_TIME;
+            let (first, second) = if is_total { (self.pid, self.tid) } else { (self.tid, self.pid) };
+            put_pair(&mut raw, first, second);
+            put_words(&mut raw, &[self.duration, self.chain.len() as u64]);
+            put_words(&mut raw, self.chain);
+            put_words(&mut raw, &[self.cgroup]);
+        }
+        let id = if self.state == WaitState::Uninterruptible { event.ids.last() } else { event.ids.first() };
+        let (misc, ip) = waiting_place(callchain);
+        let sample = Sample {
+            misc,
+            id: id.copied().unwrap_or(0),
+            ip,
+            pid: self.pid,
+            tid: self.tid,
+            time: self.time,
+            cpu: self.cpu,
+            period: self.duration,
+            cgroup: self.cgroup,
+            callchain,
+            raw: &raw,
+            ..Sample::default()
+        };
+        sample.encode(&event.attr, out);
+    }
+}
+
+/// The mode and address that a wait is credited to: its first user frame, if it has one.
+fn waiting_place(chain: Words<'_>) -> (u16, u64) {
+    let after = |marker| chain.iter().skip_while(move |&word| word != marker).nth(1);
+    let user = after(callchain::USER).map(|ip| (misc::USER, ip));
+    let kernel = after(callchain::KERNEL).filter(|&ip| !callchain::is_marker(ip));
+    user.or(kernel.map(|ip| (misc::KERNEL, ip))).unwrap_or((misc::USER, 0))
+}
+
+/// Moves what an embedded sample holds in raw data to the ordinary fields.
+pub fn unpack(sample: &mut Sample<'_>) -> Result<(), TooShort> {
+    let mut fields = Cursor::new(std::mem::take(&mut sample.raw));
+    let (first, second) = (fields.i32()?, fields.i32()?);
+    // perf's two producers store the ids in opposite orders.
+    let is_total = sample.time >= PLACEHOLDER_TIME;
+    (sample.pid, sample.tid) = if is_total { (first, second) } else { (second, first) };
+    sample.period = fields.u64()?;
+    let count = fields.u64()?;
+    sample.callchain = Words::from_bytes(fields.take_words(count)?);
+    sample.cgroup = fields.u64()?;
+    (sample.misc, sample.ip) = waiting_place(sample.callchain);
+    Ok(())
 }
