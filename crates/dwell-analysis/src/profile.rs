@@ -62,6 +62,7 @@ pub struct EventTotal {
     pub samples: u64,
     pub period: u64,
     /// With what `--comms`, `--pid`, `--tid`, `--dsos` and `--symbols` left out: perf's 100%.
+    pub unfiltered_samples: u64,
     pub unfiltered_period: u64,
 }
 

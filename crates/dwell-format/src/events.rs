@@ -56,7 +56,8 @@ impl std::ops::Deref for Events {
 
 impl Events {
     pub fn new(list: Vec<Event>) -> Result<Self, Inconsistent> {
-        let shape = |event: &Event| (id_position(&event.attr), event.attr.has_flag(flag::SAMPLE_ID_ALL));
+        let shape =
+            |event: &Event| (id_position(&event.attr), event.attr.has_flag(flag::SAMPLE_ID_ALL));
         let mut id_position = None;
         if let [first, _, ..] = &list[..] {
             id_position = shape(first).0;
@@ -64,7 +65,10 @@ impl Events {
                 return Err(Inconsistent);
             }
         }
-        let ids = list.iter().enumerate().flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
+        let ids = list
+            .iter()
+            .enumerate()
+            .flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
         let positions = list.iter().map(|event| Positions {
             tid: position(&event.attr, field::TID),
             time: position(&event.attr, field::TIME),
@@ -120,7 +124,10 @@ impl Events {
             if let Some(position) = positions.cpu {
                 origin.cpu = Some(at(position)?.u32()?);
             }
-        } else if self.are_timed() && kind::is_kernel(record.kind) && kind::name(record.kind).is_some() {
+        } else if self.are_timed()
+            && kind::is_kernel(record.kind)
+            && kind::name(record.kind).is_some()
+        {
             origin.event = self.find(record.kind, body, false)?;
             let attr = &self.list[origin.event].attr;
             let trailer = Trailer::parse(attr, record)?;
@@ -136,8 +143,15 @@ impl Events {
 
 /// The one-word fields that start a sample, in order.
 pub(crate) const LEADING_FIELDS: [u64; 9] = [
-    field::IDENTIFIER, field::IP, field::TID, field::TIME, field::ADDR, field::ID,
-    field::STREAM_ID, field::CPU, field::PERIOD,
+    field::IDENTIFIER,
+    field::IP,
+    field::TID,
+    field::TIME,
+    field::ADDR,
+    field::ID,
+    field::STREAM_ID,
+    field::CPU,
+    field::PERIOD,
 ];
 
 fn position(attr: &Attr, wanted: u64) -> Option<usize> {

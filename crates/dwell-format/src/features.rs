@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::cursor::{Cursor, put_padded, put_string, put_words};
 use crate::record::{self, BUILD_ID_SIZE, Record, misc, put_build_id, put_pair};
 use crate::text::{printable, until_nul};
-use crate::{Arch, Attr, Event, TooShort};
+use crate::{Attr, Event, TooShort};
 
 /// The numbers of the features.
 pub mod bit {
@@ -75,7 +75,8 @@ impl BuildIdEntry {
     /// From an entry of the feature, or a record of kind `BUILD_ID`.
     pub fn parse(record: Record<'_>) -> Result<Self, TooShort> {
         let mut fields = Cursor::new(record.body());
-        let (_pid, id, length) = (fields.i32()?, fields.take(BUILD_ID_SIZE as u64)?, fields.take(4)?[0]);
+        let (_pid, id, length) =
+            (fields.i32()?, fields.take(BUILD_ID_SIZE as u64)?, fields.take(4)?[0]);
         let id = if record.misc & misc::BUILD_ID_SIZE != 0 {
             id.get(..length.into()).unwrap_or(id)
         } else {
@@ -115,7 +116,11 @@ impl Features {
         self.0.iter().map(|(&bit, payload)| (bit, payload.as_slice()))
     }
 
-    fn read<T>(&self, bit: u8, parse: impl FnOnce(&mut Cursor<'_>) -> Result<T, TooShort>) -> Option<T> {
+    fn read<T>(
+        &self,
+        bit: u8,
+        parse: impl FnOnce(&mut Cursor<'_>) -> Result<T, TooShort>,
+    ) -> Option<T> {
         parse(&mut Cursor::new(self.get(bit)?)).ok()
     }
 
@@ -143,11 +148,6 @@ impl Features {
         self.write(bit, |out| put_words(out, &[word]));
     }
 
-    /// This machine's, if the recording does not say.
-    pub fn arch(&self) -> Arch {
-        self.string(bit::ARCH).map_or(Arch::HOST, |name| Arch::from_name(&name))
-    }
-
     /// Available and online.
     pub fn cpu_counts(&self) -> Option<(u32, u32)> {
         self.read(bit::NRCPUS, |fields| Ok((fields.u32()?, fields.u32()?)))
@@ -158,7 +158,9 @@ impl Features {
     }
 
     pub fn command_line(&self) -> Vec<String> {
-        let parse = |fields: &mut Cursor<'_>| (0..fields.u32()?).map(|_| printable_string(fields)).collect();
+        let parse = |fields: &mut Cursor<'_>| {
+            (0..fields.u32()?).map(|_| printable_string(fields)).collect()
+        };
         self.read(bit::CMDLINE, parse).unwrap_or_default()
     }
 
@@ -194,7 +196,11 @@ impl Features {
 
     pub fn groups(&self) -> Vec<Group> {
         let group = |fields: &mut Cursor<'_>| {
-            Ok(Group { name: printable_string(fields)?, leader: fields.u32()?, members: fields.u32()? })
+            Ok(Group {
+                name: printable_string(fields)?,
+                leader: fields.u32()?,
+                members: fields.u32()?,
+            })
         };
         let parse = |fields: &mut Cursor<'_>| (0..fields.u32()?).map(|_| group(fields)).collect();
         self.read(bit::GROUP_DESC, parse).unwrap_or_default()

@@ -2,7 +2,6 @@
 //!
 //! Internal to dwell: this interface may change in any release.
 
-mod arch;
 pub mod attr;
 pub mod callchain;
 mod cursor;
@@ -23,7 +22,6 @@ pub mod text;
 pub mod tracepoint;
 mod writer;
 
-pub use arch::Arch;
 pub use attr::{Attr, Event};
 pub use error::{Error, Result, TooShort};
 pub use events::{Events, Inconsistent, Origin, Unplaced};

@@ -4,12 +4,30 @@ use crate::Attr;
 use crate::attr::{flag, kind};
 
 const HARDWARE: [&str; 10] = [
-    "cycles", "instructions", "cache-references", "cache-misses", "branches", "branch-misses",
-    "bus-cycles", "stalled-cycles-frontend", "stalled-cycles-backend", "ref-cycles",
+    "cycles",
+    "instructions",
+    "cache-references",
+    "cache-misses",
+    "branches",
+    "branch-misses",
+    "bus-cycles",
+    "stalled-cycles-frontend",
+    "stalled-cycles-backend",
+    "ref-cycles",
 ];
 const SOFTWARE: [&str; 12] = [
-    "cpu-clock", "task-clock", "page-faults", "context-switches", "cpu-migrations", "minor-faults",
-    "major-faults", "alignment-faults", "emulation-faults", "dummy", "bpf-output", "cgroup-switches",
+    "cpu-clock",
+    "task-clock",
+    "page-faults",
+    "context-switches",
+    "cpu-migrations",
+    "minor-faults",
+    "major-faults",
+    "alignment-faults",
+    "emulation-faults",
+    "dummy",
+    "bpf-output",
+    "cgroup-switches",
 ];
 const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
 const CACHE_OPERATIONS: [(&str, &str); 3] =
@@ -31,7 +49,8 @@ pub(crate) fn from_attr(attr: &Attr) -> String {
     let levels = [(flag::EXCLUDE_KERNEL, 'k'), (flag::EXCLUDE_USER, 'u'), (flag::EXCLUDE_HV, 'h')];
     let mut modifiers = String::new();
     if levels.iter().any(|&(excluded, _)| attr.has_flag(excluded)) {
-        modifiers.extend(levels.iter().filter(|level| !attr.has_flag(level.0)).map(|level| level.1));
+        modifiers
+            .extend(levels.iter().filter(|level| !attr.has_flag(level.0)).map(|level| level.1));
     }
     let precise = (attr.flags & flag::PRECISE_IP) >> flag::PRECISE_IP_SHIFT;
     modifiers.push_str(&"p".repeat(precise as usize));

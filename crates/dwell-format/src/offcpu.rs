@@ -43,7 +43,8 @@ pub const PREEMPTED_NAME: &str = "preempted-time";
 pub const PLACEHOLDER_TIME: u64 = 0xffff_ffff_0000_0000;
 
 /// In `config1` of our events: `DWEL` and a version. In version 1 the first id of the blocked event
-/// is that of interruptible waits, and the second that of uninterruptible ones.
+/// is that of interruptible waits, and the second that of uninterruptible ones, and a
+/// single wait differs from a total by [`misc::EXACT_IP`].
 const MARK: u64 = 0x4457_454c_0000_0001;
 /// Far above the kernel's ids, which count up from 1.
 const FIRST_ID: u64 = 0x4457_0000_0000_0000;
@@ -92,11 +93,19 @@ pub fn is_embedded(event: &Event) -> bool {
 /// The state of the wait in a sample with this `id`. perf records none.
 pub fn wait_state(event: &Event, id: u64) -> Option<WaitState> {
     match event.ids[..] {
-        [_, uninterruptible] if event.attr.config1 == MARK => {
-            Some(if id == uninterruptible { WaitState::Uninterruptible } else { WaitState::Interruptible })
-        }
+        [_, uninterruptible] if event.attr.config1 == MARK => Some(if id == uninterruptible {
+            WaitState::Uninterruptible
+        } else {
+            WaitState::Interruptible
+        }),
         _ => None,
     }
+}
+
+/// Whether `sample` adds up short waits, so that its time is not the end of one so long.
+pub fn is_total(event: &Event, sample: &Sample<'_>) -> bool {
+    let is_ours = event.attr.config1 == MARK;
+    sample.time >= PLACEHOLDER_TIME || is_ours && sample.misc & misc::EXACT_IP == 0
 }
 
 /// One wait, or a total of like ones.
@@ -108,6 +117,7 @@ pub struct Wait<'a> {
     pub cpu: u32,
     pub duration: u64,
     pub cgroup: u64,
+    pub is_total: bool,
     /// Of no meaning in the preempted event.
     pub state: WaitState,
     /// With its markers: kernel frames, if any, then user frames. At most 8,000 words.
@@ -120,17 +130,22 @@ impl Wait<'_> {
         let callchain = Words::new(self.chain);
         let mut raw = Vec::new();
         if event.attr.samples(field::RAW) {
-            let is_total = self.time >= PLACEHOLDER_TIME;
-            let (first, second) = if is_total { (self.pid, self.tid) } else { (self.tid, self.pid) };
+            let is_timeless = self.time >= PLACEHOLDER_TIME;
+            let (first, second) =
+                if is_timeless { (self.pid, self.tid) } else { (self.tid, self.pid) };
             put_pair(&mut raw, first, second);
             put_words(&mut raw, &[self.duration, self.chain.len() as u64]);
             put_words(&mut raw, self.chain);
             put_words(&mut raw, &[self.cgroup]);
         }
-        let id = if self.state == WaitState::Uninterruptible { event.ids.last() } else { event.ids.first() };
-        let (misc, ip) = waiting_place(callchain);
+        let id = if self.state == WaitState::Uninterruptible {
+            event.ids.last()
+        } else {
+            event.ids.first()
+        };
+        let (mode, ip) = waiting_place(callchain);
         let sample = Sample {
-            misc,
+            misc: if self.is_total { mode } else { mode | misc::EXACT_IP },
             id: id.copied().unwrap_or(0),
             ip,
             pid: self.pid,
@@ -160,12 +175,13 @@ pub fn unpack(sample: &mut Sample<'_>) -> Result<(), TooShort> {
     let mut fields = Cursor::new(std::mem::take(&mut sample.raw));
     let (first, second) = (fields.i32()?, fields.i32()?);
     // perf's two producers store the ids in opposite orders.
-    let is_total = sample.time >= PLACEHOLDER_TIME;
-    (sample.pid, sample.tid) = if is_total { (first, second) } else { (second, first) };
+    let is_timeless = sample.time >= PLACEHOLDER_TIME;
+    (sample.pid, sample.tid) = if is_timeless { (first, second) } else { (second, first) };
     sample.period = fields.u64()?;
     let count = fields.u64()?;
     sample.callchain = Words::from_bytes(fields.take_words(count)?);
     sample.cgroup = fields.u64()?;
-    (sample.misc, sample.ip) = waiting_place(sample.callchain);
+    let (mode, ip) = waiting_place(sample.callchain);
+    (sample.misc, sample.ip) = (sample.misc & !misc::CPUMODE | mode, ip);
     Ok(())
 }

@@ -41,7 +41,10 @@ impl PendingFile {
         {
             return Ok(Self { file: file.into(), target, place: Place::Nameless });
         }
-        let (file, path) = temporary().permissions(fs::Permissions::from_mode(mode)).tempfile_in(directory(&target))?.into_parts();
+        let (file, path) = temporary()
+            .permissions(fs::Permissions::from_mode(mode))
+            .tempfile_in(directory(&target))?
+            .into_parts();
         Ok(Self { file, target, place: Place::Temporary(path) })
     }
 
@@ -56,7 +59,9 @@ impl PendingFile {
             Place::Temporary(path) => path,
             Place::Nameless => {
                 let source = descriptor_path(&self.file);
-                let link = |path: &Path| Ok(rustix::fs::linkat(CWD, &source, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
+                let link = |path: &Path| {
+                    Ok(rustix::fs::linkat(CWD, &source, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+                };
                 temporary().make_in(directory(&self.target), link)?.into_temp_path()
             }
         };
@@ -100,7 +105,11 @@ mod tests {
         for (commit, expected) in [(false, "old"), (true, "new")] {
             let mut pending = PendingFile::create(&target, 0o600).unwrap();
             pending.write_all(b"new").unwrap();
-            if commit { pending.commit().unwrap() } else { drop(pending) }
+            if commit {
+                pending.commit().unwrap()
+            } else {
+                drop(pending)
+            }
             assert_eq!(fs::read_to_string(&target).unwrap(), expected);
             assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
         }

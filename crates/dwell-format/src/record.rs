@@ -45,6 +45,7 @@ pub mod misc {
     pub const CPUMODE: u16 = 7;
     pub const KERNEL: u16 = 1;
     pub const USER: u16 = 2;
+    pub const EXACT_IP: u16 = 1 << 14;
     pub const MMAP_DATA: u16 = 1 << 13;
     pub const COMM_EXEC: u16 = 1 << 13;
     /// On a fork that was synthesized: the child's maps follow, and are not its parent's.
@@ -178,7 +179,12 @@ pub enum FileId<'a> {
     /// The older record, which has neither this nor `prot` and `flags`.
     #[default]
     Absent,
-    Inode { major: u32, minor: u32, inode: u64, generation: u64 },
+    Inode {
+        major: u32,
+        minor: u32,
+        inode: u64,
+        generation: u64,
+    },
     /// At most 20 bytes.
     BuildId(&'a [u8]),
 }
@@ -233,11 +239,22 @@ pub enum Body<'a> {
     Fork(Task),
     Exit(Task),
     /// Records that found the ring full.
-    Lost { id: u64, count: u64 },
-    LostSamples { count: u64 },
+    Lost {
+        id: u64,
+        count: u64,
+    },
+    LostSamples {
+        count: u64,
+    },
     Ksymbol(Ksymbol<'a>),
-    Cgroup { id: u64, path: &'a [u8] },
-    DeferredChain { cookie: u64, chain: Words<'a> },
+    Cgroup {
+        id: u64,
+        path: &'a [u8],
+    },
+    DeferredChain {
+        cookie: u64,
+        chain: Words<'a>,
+    },
 }
 
 impl<'a> Body<'a> {

@@ -97,7 +97,8 @@ impl<'a> Sample<'a> {
     #[inline]
     pub fn parse(attr: &Attr, record: Record<'a>) -> Result<Self, TooShort> {
         let mut fields = Cursor::new(record.body());
-        let word = |fields: &mut Cursor<'a>, bit| if attr.samples(bit) { fields.u64() } else { Ok(0) };
+        let word =
+            |fields: &mut Cursor<'a>, bit| if attr.samples(bit) { fields.u64() } else { Ok(0) };
         let mut sample = Self { misc: record.misc, pid: -1, tid: -1, ..Self::default() };
         sample.id = word(&mut fields, field::IDENTIFIER)?;
         sample.ip = word(&mut fields, field::IP)?;
@@ -113,7 +114,8 @@ impl<'a> Sample<'a> {
         if attr.samples(field::CPU) {
             sample.cpu = (fields.u32()?, fields.u32()?).0;
         }
-        sample.period = if attr.samples(field::PERIOD) { fields.u64()? } else { attr.sample_period };
+        sample.period =
+            if attr.samples(field::PERIOD) { fields.u64()? } else { attr.sample_period };
         if attr.samples(field::READ) {
             let words = read_words(attr, fields.clone().u64()?)?;
             sample.read = Words::from_bytes(fields.take_words(words)?);

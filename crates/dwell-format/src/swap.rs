@@ -114,7 +114,10 @@ fn user_record(kind: u32, mut body: Swapper<'_>) -> Result<(), TooShort> {
 
 fn sample(attr: &Attr, mut body: Swapper<'_>) -> Result<(), TooShort> {
     let count = |bits: u64| u64::from((attr.sample_type & bits).count_ones());
-    LEADING_FIELDS.into_iter().filter(|&field| attr.samples(field)).try_for_each(|field| body.field(field))?;
+    LEADING_FIELDS
+        .into_iter()
+        .filter(|&field| attr.samples(field))
+        .try_for_each(|field| body.field(field))?;
     if attr.samples(field::READ) {
         let first = body.integer(8)?;
         body.words(read_words(attr, first)? - 1)?;
@@ -142,7 +145,11 @@ fn sample(attr: &Attr, mut body: Swapper<'_>) -> Result<(), TooShort> {
         body.registers(attr.sample_regs_intr)?;
     }
     body.words(count(
-        field::PHYS_ADDR | field::CGROUP | field::DATA_PAGE_SIZE | field::CODE_PAGE_SIZE | field::AUX,
+        field::PHYS_ADDR
+            | field::CGROUP
+            | field::DATA_PAGE_SIZE
+            | field::CODE_PAGE_SIZE
+            | field::AUX,
     ))
 }
 
@@ -155,7 +162,9 @@ pub(crate) fn feature(feature: u8, bytes: &mut [u8]) -> Result<bool, TooShort> {
         bit::NRCPUS => body.integers(&[4, 4])?,
         bit::COMPRESSED => body.integers(&[4; 5])?,
         bit::CLOCK_DATA => body.integers(&[4, 4, 8, 8])?,
-        bit::TOTAL_MEM | bit::SAMPLE_TIME | bit::CLOCKID | bit::DIR_FORMAT => body.remaining_words()?,
+        bit::TOTAL_MEM | bit::SAMPLE_TIME | bit::CLOCKID | bit::DIR_FORMAT => {
+            body.remaining_words()?
+        }
         bit::CMDLINE | bit::GROUP_DESC => {
             for _ in 0..body.integer(4)? {
                 body.counted_bytes(4)?;

@@ -88,7 +88,12 @@ pub struct Writer {
 impl Writer {
     /// Writes the header at once. `features` are those that a killed recording should keep; the
     /// ones that describe the events and the container are the writer's own business.
-    pub fn create(file: File, events: &[Event], features: &Features, options: WriteOptions) -> io::Result<Self> {
+    pub fn create(
+        file: File,
+        events: &[Event],
+        features: &Features,
+        options: WriteOptions,
+    ) -> io::Result<Self> {
         let mut writer = Self {
             file,
             options,
@@ -190,7 +195,10 @@ impl Writer {
     pub fn finish(mut self, features: &Features) -> io::Result<u64> {
         self.end_frame()?;
         if self.options.pipe {
-            features.build_ids().iter().for_each(|entry| entry.encode(kind::BUILD_ID, &mut self.buffer));
+            features
+                .build_ids()
+                .iter()
+                .for_each(|entry| entry.encode(kind::BUILD_ID, &mut self.buffer));
             return self.drain().map(|()| self.written);
         }
         self.drain()?;
@@ -218,7 +226,10 @@ fn file_header(events: &[Event], features: &Features) -> Vec<u8> {
     let preamble = preamble::encode(features.iter());
     let data_at = attrs_at + attrs_size + preamble.len();
     let mut out = MAGIC.to_ne_bytes().to_vec();
-    put_words(&mut out, &[FILE_HEADER_SIZE, entry_size, attrs_at, attrs_size, data_at].map(|n| n as u64));
+    put_words(
+        &mut out,
+        &[FILE_HEADER_SIZE, entry_size, attrs_at, attrs_size, data_at].map(|n| n as u64),
+    );
     out.resize(FILE_HEADER_SIZE, 0);
     events.iter().for_each(|event| put_words(&mut out, &event.ids));
     let mut ids_at = FILE_HEADER_SIZE as u64;
@@ -241,7 +252,9 @@ fn pipe_header(events: &[Event], features: &Features) -> io::Result<Vec<u8>> {
         // The ids of a lone event are never looked up.
         if event.ids.len() > MAX_IDS && events.len() > 1 {
             let remedy = "record fewer threads, or to a file";
-            return Err(io::Error::other(format!("a pipe holds {MAX_IDS} ids for an event; {remedy}")));
+            return Err(io::Error::other(format!(
+                "a pipe holds {MAX_IDS} ids for an event; {remedy}"
+            )));
         }
         record::encode(kind::ATTR, 0, &mut out, |out| {
             out.extend(event.attr.to_bytes(Attr::FILE_SIZE));

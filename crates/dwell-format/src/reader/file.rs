@@ -56,7 +56,8 @@ impl Sections<'_> {
     }
 
     fn require(&self, section: Section, what: &str) -> Result<Vec<u8>> {
-        let missing = || Error::damaged(section.offset, format_args!("the file ends before {what}"));
+        let missing =
+            || Error::damaged(section.offset, format_args!("the file ends before {what}"));
         self.read(section)?.ok_or_else(missing)
     }
 
@@ -65,7 +66,12 @@ impl Sections<'_> {
     }
 }
 
-pub(super) fn read_head(file: &File, length: u64, header_size: u64, head: &mut Head) -> Result<Layout> {
+pub(super) fn read_head(
+    file: &File,
+    length: u64,
+    header_size: u64,
+    head: &mut Head,
+) -> Result<Layout> {
     if header_size != SHORT_HEADER_SIZE && header_size < HEADER_SIZE {
         return Err(Error::damaged(8, format_args!("the header's size is {header_size}")));
     }
@@ -73,7 +79,8 @@ pub(super) fn read_head(file: &File, length: u64, header_size: u64, head: &mut H
     let whole = Section { offset: 0, size: header_size.min(HEADER_SIZE) };
     let header = sections.require(whole, "its header does")?;
     let mut fields = sections.fields(&header[16..]);
-    let mut parse = || Ok((fields.u64()?, Section::parse(&mut fields)?, Section::parse(&mut fields)?));
+    let mut parse =
+        || Ok((fields.u64()?, Section::parse(&mut fields)?, Section::parse(&mut fields)?));
     let (entry_size, attrs, data) = parse().map_err(|cause: TooShort| Error::damaged(0, cause))?;
     read_events(&sections, attrs, entry_size, head)?;
     let has_preamble = read_preamble(&sections, attrs.end()..data.offset, head)?;
@@ -83,7 +90,8 @@ pub(super) fn read_head(file: &File, length: u64, header_size: u64, head: &mut H
     let table_bytes = sections.read(table)?.unwrap_or_default();
     let mut entries = sections.fields(&table_bytes);
     // With no data size, a table is there only if the recording is truly empty.
-    let is_table = Section::parse(&mut entries.clone()).is_ok_and(|first| (table.end()..=length).contains(&first.offset));
+    let is_table = Section::parse(&mut entries.clone())
+        .is_ok_and(|first| (table.end()..=length).contains(&first.offset));
     let is_unfinished = data.size == 0 && !is_table;
     let is_cut = data.end() > length;
     let lost = if has_preamble {
@@ -125,19 +133,27 @@ pub(super) fn read_head(file: &File, length: u64, header_size: u64, head: &mut H
     Ok(Layout { data: data.offset.min(end)..end, is_unfinished, is_cut: is_unfinished || is_cut })
 }
 
-fn read_events(sections: &Sections<'_>, attrs: Section, entry_size: u64, head: &mut Head) -> Result<()> {
+fn read_events(
+    sections: &Sections<'_>,
+    attrs: Section,
+    entry_size: u64,
+    head: &mut Head,
+) -> Result<()> {
     if !(SECTION_SIZE..=MAX_ATTR_ENTRY).contains(&entry_size) {
         return Err(Error::damaged(16, format_args!("an attr's size is {entry_size}")));
     }
     for index in 0..attrs.size / entry_size {
         let offset = attrs.offset.saturating_add(index * entry_size);
-        let entry = sections.require(Section { offset, size: entry_size }, "its list of events does")?;
+        let entry =
+            sections.require(Section { offset, size: entry_size }, "its list of events does")?;
         let (attr, ids) = entry.split_at((entry_size - SECTION_SIZE) as usize);
-        let too_short = |TooShort| Error::damaged(offset, "an attr is shorter than any that perf wrote");
+        let too_short =
+            |TooShort| Error::damaged(offset, "an attr is shorter than any that perf wrote");
         let attr = Attr::parse(attr, head.swapped).map_err(too_short)?;
         let ids = Section::parse(&mut sections.fields(ids)).map_err(too_short)?;
         head.admit_event(ids.size / 8)?;
-        let ids = if ids.size == 0 { Vec::new() } else { sections.require(ids, "an event's ids do")? };
+        let ids =
+            if ids.size == 0 { Vec::new() } else { sections.require(ids, "an event's ids do")? };
         let mut ids = sections.fields(&ids);
         let ids = std::iter::from_fn(|| ids.u64().ok()).collect();
         head.events.push(Event { attr, ids, name: String::new() });
@@ -163,7 +179,9 @@ fn read_preamble(sections: &Sections<'_>, gap: Range<u64>, head: &mut Head) -> R
 fn feature_bits(bitmap: &[u8], swapped: bool) -> Vec<u8> {
     let with_width = |width: usize| -> Vec<u8> {
         let byte = |index: usize| bitmap.get(if swapped { index ^ (width - 1) } else { index });
-        (0..=u8::MAX).filter(|bit| byte(usize::from(bit / 8)).is_some_and(|byte| byte >> (bit % 8) & 1 != 0)).collect()
+        (0..=u8::MAX)
+            .filter(|bit| byte(usize::from(bit / 8)).is_some_and(|byte| byte >> (bit % 8) & 1 != 0))
+            .collect()
     };
     let (wide, narrow) = (with_width(8), with_width(4));
     let has_host = |bits: &[u8]| bits.contains(&crate::features::bit::HOSTNAME);

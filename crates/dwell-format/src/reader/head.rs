@@ -60,7 +60,11 @@ impl Head {
 
     /// Names every event, and checks what can be checked only of the whole.
     pub fn take_events(&mut self, offset: u64) -> Result<(Events, Formats)> {
-        if self.features.cpu_counts().is_some_and(|(one, other)| u64::from(one.max(other)) > limits::CPUS) {
+        if self
+            .features
+            .cpu_counts()
+            .is_some_and(|(one, other)| u64::from(one.max(other)) > limits::CPUS)
+        {
             return Err(Error::Limit { what: "CPUs", limit: limits::CPUS });
         }
         let formats = match self.features.get(bit::TRACING_DATA).map(Formats::parse) {
@@ -74,7 +78,8 @@ impl Head {
         let mut described = std::mem::take(&mut self.names).into_iter();
         for event in &mut self.events {
             let described = described.next().filter(|name| !name.is_empty());
-            let format = formats.get(event.attr.config).filter(|_| event.attr.kind == kind::TRACEPOINT);
+            let format =
+                formats.get(event.attr.config).filter(|_| event.attr.kind == kind::TRACEPOINT);
             if event.name.is_empty() {
                 event.name = described
                     .or_else(|| format.map(|format| format!("{}:{}", format.system, format.name)))

@@ -69,7 +69,10 @@ impl Inflater {
         self.consumed += input.pos();
         self.inflated += bytes.len() as u64;
         if self.inflated > limits::INFLATED_BYTES {
-            return Err(Error::Limit { what: "bytes in one compressed record", limit: limits::INFLATED_BYTES });
+            return Err(Error::Limit {
+                what: "bytes in one compressed record",
+                limit: limits::INFLATED_BYTES,
+            });
         }
         if self.consumed == self.input.len() && (bytes.len() < BUFFER_SIZE || !self.is_mid_frame) {
             self.offset = None;

@@ -16,8 +16,8 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use block::{Block, Place};
 use block::{BUFFER_SIZE, Pool};
+pub use block::{Block, Place};
 use head::Head;
 pub(crate) use pipe::EVENT_UPDATE_NAME;
 use stream::{Shape, Stream};
@@ -81,7 +81,11 @@ impl Reader {
         }
         if path.is_dir() {
             let main = path.join("data");
-            return if main.is_file() { Self::from_file(File::open(main)?, Some(path)) } else { Err(Error::Foreign) };
+            return if main.is_file() {
+                Self::from_file(File::open(main)?, Some(path))
+            } else {
+                Err(Error::Foreign)
+            };
         }
         Self::from_file(File::open(path)?, path.parent().filter(|_| path.ends_with("data")))
     }
@@ -116,7 +120,8 @@ impl Reader {
         };
         let (events, formats) = head.take_events(stream.window.offset())?;
         let parts = directory_parts(directory, &mut head, shape.is_unfinished)?;
-        let later_lengths: Vec<_> = parts.iter().rev().map(|part| Ok(part.metadata()?.len())).collect::<Result<_>>()?;
+        let later_lengths: Vec<_> =
+            parts.iter().rev().map(|part| Ok(part.metadata()?.len())).collect::<Result<_>>()?;
         let header = Header {
             events,
             features: head.features,
@@ -128,8 +133,15 @@ impl Reader {
         };
         Ok(Self {
             header: Arc::new(header),
-            total_bytes: main.as_ref().map(|(_, length)| length + later_lengths.iter().sum::<u64>()),
-            storage: Storage { main: main.map(|(file, _)| file), parts: parts.into(), pool, is_swapped: swapped },
+            total_bytes: main
+                .as_ref()
+                .map(|(_, length)| length + later_lengths.iter().sum::<u64>()),
+            storage: Storage {
+                main: main.map(|(file, _)| file),
+                parts: parts.into(),
+                pool,
+                is_swapped: swapped,
+            },
             stream,
             later_lengths,
             is_known_cut: layout.is_some_and(|layout| layout.is_cut),
@@ -196,7 +208,10 @@ impl Storage {
     fn file(&self, number: usize) -> Result<Arc<File>> {
         match number.checked_sub(1) {
             Some(part) => Ok(Arc::new(File::open(&self.parts[part])?)),
-            None => Ok(self.main.clone().ok_or_else(|| std::io::Error::other("a pipe cannot be read twice"))?),
+            None => Ok(self
+                .main
+                .clone()
+                .ok_or_else(|| std::io::Error::other("a pipe cannot be read twice"))?),
         }
     }
 
@@ -207,16 +222,22 @@ impl Storage {
 
     pub fn reread(&self, place: Place, length: usize) -> Result<Block> {
         let is_large = (BUFFER_SIZE / 2..=BUFFER_SIZE).contains(&length);
-        let mut block = if is_large { self.pool.block(self.pool.take(), length, place) } else { Block::new(vec![0; length], place) };
+        let mut block = if is_large {
+            self.pool.block(self.pool.take(), length, place)
+        } else {
+            Block::new(vec![0; length], place)
+        };
         window::read_at(&*self.file(place.file)?, block.bytes_mut(), place.offset)?;
         Ok(block)
     }
 
     /// The records in `range` of a file in our byte order. Frames there must be independent.
     pub fn read_range(&self, range: Range<u64>) -> Result<Vec<Block>> {
-        let window = Window::new(Source::File(self.file(0)?, range.end), range.start, self.pool.clone());
+        let window =
+            Window::new(Source::File(self.file(0)?, range.end), range.start, self.pool.clone());
         let mut stream = Stream::new(window, Shape::default());
-        let blocks = std::iter::from_fn(|| stream.next_block().transpose()).collect::<Result<_>>()?;
+        let blocks =
+            std::iter::from_fn(|| stream.next_block().transpose()).collect::<Result<_>>()?;
         match stream.leftover {
             0 => Ok(blocks),
             _ => Err(Error::damaged(range.start, "a record runs past the end of its block")),
@@ -234,7 +255,8 @@ fn read_magic(window: &mut Window) -> Result<(bool, u64)> {
     window.ensure(PIPE_HEADER_SIZE)?;
     let bytes = window.bytes();
     let word = |at: usize| Cursor::new(bytes.get(at..).unwrap_or_default()).u64();
-    let magic = word(0).map_err(|_| if bytes.is_empty() { Error::Empty } else { Error::Foreign })?;
+    let magic =
+        word(0).map_err(|_| if bytes.is_empty() { Error::Empty } else { Error::Foreign })?;
     if ![magic, magic.swap_bytes()].iter().any(|magic| [MAGIC, OLD_MAGIC].contains(magic)) {
         return Err(Error::Foreign);
     }
@@ -254,7 +276,11 @@ fn spool(mut window: Window) -> Result<File> {
     Ok(file)
 }
 
-fn directory_parts(directory: Option<&Path>, head: &mut Head, is_unfinished: bool) -> Result<Vec<PathBuf>> {
+fn directory_parts(
+    directory: Option<&Path>,
+    head: &mut Head,
+    is_unfinished: bool,
+) -> Result<Vec<PathBuf>> {
     let version = head.features.word(bit::DIR_FORMAT);
     if let Some(version) = version.filter(|&version| version > DIRECTORY_VERSION) {
         return Err(Error::Newer { what: "directory layout", version });
@@ -264,7 +290,9 @@ fn directory_parts(directory: Option<&Path>, head: &mut Head, is_unfinished: boo
         for entry in Path::new(".").join(directory).read_dir()? {
             let path = entry?.path();
             let number = path.extension().and_then(|suffix| suffix.to_str()?.parse::<u32>().ok());
-            if let Some(number) = number.filter(|_| path.with_extension("").ends_with("data") && path.is_file()) {
+            if let Some(number) =
+                number.filter(|_| path.with_extension("").ends_with("data") && path.is_file())
+            {
                 parts.push((number, path));
             }
         }

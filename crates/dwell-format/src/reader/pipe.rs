@@ -19,7 +19,12 @@ pub(super) fn read_head(stream: &mut Stream, head: &mut Head) -> Result<()> {
         let mut body = Cursor::with_order(&stream.window.bytes()[HEADER_SIZE..size], head.swapped);
         let damaged = |cause: TooShort| Error::damaged(offset, cause);
         match kind {
-            kind::SAMPLE | kind::FINISHED_ROUND | kind::FINISHED_INIT | kind::COMPRESSED | kind::COMPRESSED2 | kind::AUXTRACE => break,
+            kind::SAMPLE
+            | kind::FINISHED_ROUND
+            | kind::FINISHED_INIT
+            | kind::COMPRESSED
+            | kind::COMPRESSED2
+            | kind::AUXTRACE => break,
             kind::ATTR => {
                 head.admit_event(size as u64 / 8)?;
                 head.events.push(parse_event(body, head.swapped).map_err(damaged)?);

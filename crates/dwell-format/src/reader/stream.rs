@@ -134,7 +134,8 @@ impl Stream {
 
     /// The length of the payload behind the record at hand, which is `size` bytes long.
     pub fn payload_length(&self, kind: u32, size: usize) -> Result<u64> {
-        let mut body = Cursor::with_order(&self.window.bytes()[HEADER_SIZE..size], self.shape.swapped);
+        let mut body =
+            Cursor::with_order(&self.window.bytes()[HEADER_SIZE..size], self.shape.swapped);
         let length = if kind == kind::AUXTRACE { body.u64() } else { body.u32().map(u64::from) };
         length.map_err(|cause| Error::damaged(self.window.offset(), cause))
     }
@@ -161,16 +162,22 @@ impl Stream {
 
     fn inflate(&mut self, kind: u32, size: usize) -> Result<()> {
         let (bytes, start) = (self.window.bytes(), self.window.offset());
-        let pieces = if self.inflater.is_mid_frame { Vec::new() } else { independent_pieces(bytes, self.shape.swapped) };
+        let pieces = if self.inflater.is_mid_frame {
+            Vec::new()
+        } else {
+            independent_pieces(bytes, self.shape.swapped)
+        };
         if pieces.is_empty() {
             let payload = inflate::payload(kind, &bytes[..size], self.shape.swapped);
-            self.inflater.feed(payload.ok_or_else(|| Error::damaged(start, crate::TooShort))?, start);
+            self.inflater
+                .feed(payload.ok_or_else(|| Error::damaged(start, crate::TooShort))?, start);
             self.window.consume(size);
             return Ok(());
         }
         let inflate = |piece: &Piece<'_>| {
             let offset = start + piece.position as u64;
-            let inflated = piece.frame.map(|(payload, size)| inflate::inflate_frame(payload, size, offset));
+            let inflated =
+                piece.frame.map(|(payload, size)| inflate::inflate_frame(payload, size, offset));
             (offset, piece.length, inflated)
         };
         let results: Vec<_> = if pieces.len() > 1 && rayon::current_num_threads() > 1 {
@@ -200,7 +207,8 @@ impl Stream {
         }
         match peek(&self.carried, self.shape.swapped) {
             Some((kind, size)) if size < HEADER_SIZE || !is_ordinary(kind) => {
-                let cause = format_args!("a compressed record holds one of type {kind} and size {size}");
+                let cause =
+                    format_args!("a compressed record holds one of type {kind} and size {size}");
                 Err(Error::damaged(offset, cause))
             }
             _ => Ok(()),
@@ -221,7 +229,9 @@ fn independent_pieces(bytes: &[u8], swapped: bool) -> Vec<Piece<'_>> {
     for _ in 0..FRAMES_PER_THREAD * rayon::current_num_threads() {
         let frame = peek(&bytes[position..], swapped).and_then(|(kind, length)| {
             let is_compressed = matches!(kind, kind::COMPRESSED | kind::COMPRESSED2);
-            let record = bytes[position..].get(..length).filter(|_| is_compressed && length >= HEADER_SIZE)?;
+            let record = bytes[position..]
+                .get(..length)
+                .filter(|_| is_compressed && length >= HEADER_SIZE)?;
             let payload = inflate::payload(kind, record, swapped)?;
             Some(Piece { position, length, frame: Some((payload, inflate::frame_size(payload)?)) })
         });
