@@ -1,0 +1,182 @@
+//! The bytes of a file, read in pieces, with a check that it is still the same file.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use crate::root::open_regular;
+
+/// The most that a compressed section or module may inflate to.
+const LARGEST_INFLATED: u64 = 4 << 30;
+/// Debug information compresses about fivefold. Far beyond that, the file is a bomb.
+const LARGEST_RATIO: u64 = 200;
+
+/// Changes when a file is written to or replaced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Identity {
+    inode: u64,
+    length: u64,
+    modified: (i64, i64),
+}
+
+impl Identity {
+    fn of(metadata: &Metadata) -> Self {
+        let modified = (metadata.mtime(), metadata.mtime_nsec());
+        Self { inode: metadata.ino(), length: metadata.len(), modified }
+    }
+}
+
+pub(crate) enum Contents {
+    /// Opened again for each read, so that thousands of binaries hold no descriptors.
+    Named(PathBuf, Identity),
+    Open(File, Identity),
+    /// The first bytes of a file that is only appended to.
+    Growing(File, u64),
+    Memory(Vec<u8>),
+}
+
+impl Contents {
+    pub fn named(path: &Path, file: &File) -> io::Result<Self> {
+        Ok(Self::Named(path.to_owned(), Identity::of(&file.metadata()?)))
+    }
+
+    pub fn open(file: File) -> io::Result<Self> {
+        let identity = Identity::of(&file.metadata()?);
+        Ok(Self::Open(file, identity))
+    }
+
+    pub fn growing(file: File) -> io::Result<Self> {
+        let length = file.metadata()?.len();
+        Ok(Self::Growing(file, length))
+    }
+
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Named(_, identity) | Self::Open(_, identity) => identity.length,
+            Self::Growing(_, length) => *length,
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    pub fn contains(&self, offset: u64, length: u64) -> bool {
+        offset.checked_add(length).is_some_and(|end| end <= self.length())
+    }
+
+    pub fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        if !self.contains(offset, buffer.len() as u64) {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        match self {
+            Self::Named(path, identity) => read_same(&open_regular(path)?, identity, offset, buffer),
+            Self::Open(file, identity) => read_same(file, identity, offset, buffer),
+            Self::Growing(file, _) => file.read_exact_at(buffer, offset),
+            Self::Memory(bytes) => (&bytes[offset as usize..]).read_exact(buffer),
+        }
+    }
+
+    pub fn read(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+        if !self.contains(offset, length) {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        // A sparse file can claim more than the machine has.
+        let mut buffer = Vec::new();
+        buffer.try_reserve_exact(length as usize)?;
+        buffer.resize(length as usize, 0);
+        self.read_into(offset, &mut buffer)?;
+        Ok(buffer)
+    }
+
+    /// Streams the whole file.
+    pub fn reader(&self) -> impl Read {
+        io::BufReader::with_capacity(256 << 10, Cursor { contents: self, position: 0 })
+    }
+}
+
+fn read_same(file: &File, identity: &Identity, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    let result = file.read_exact_at(buffer, offset);
+    let now = Identity::of(&file.metadata()?);
+    if now == *identity {
+        return result;
+    }
+    let change = if now.length < identity.length { "shrank" } else { "changed" };
+    Err(io::Error::other(format!("it {change} while it was being read")))
+}
+
+pub(super) struct Cursor<'a> {
+    pub contents: &'a Contents,
+    pub position: u64,
+}
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.contents.length().saturating_sub(self.position);
+        let length = left.min(buffer.len() as u64) as usize;
+        if length > 0 {
+            self.contents.read_into(self.position, &mut buffer[..length])?;
+            self.position += length as u64;
+        }
+        Ok(length)
+    }
+}
+
+impl io::Seek for Cursor<'_> {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        self.position = match to {
+            io::SeekFrom::Start(position) => position,
+            io::SeekFrom::End(by) => self.contents.length().saturating_add_signed(by),
+            io::SeekFrom::Current(by) => self.position.saturating_add_signed(by),
+        };
+        Ok(self.position)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Compression {
+    Zlib,
+    Gzip,
+    Zstd,
+    Xz,
+}
+
+impl Compression {
+    pub fn of_file(start: &[u8]) -> Option<Self> {
+        match start {
+            [0x1f, 0x8b, ..] => Some(Self::Gzip),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Self::Zstd),
+            [0xfd, b'7', b'z', b'X', ..] => Some(Self::Xz),
+            _ => None,
+        }
+    }
+
+    pub fn inflate(self, mut packed: &[u8]) -> io::Result<Vec<u8>> {
+        let limit = (packed.len() as u64 * LARGEST_RATIO).clamp(16 << 20, LARGEST_INFLATED);
+        let mut out = Limited { bytes: Vec::new(), limit };
+        match self {
+            Self::Zlib => io::copy(&mut flate2::bufread::ZlibDecoder::new(packed), &mut out).map(drop),
+            Self::Gzip => io::copy(&mut flate2::bufread::GzDecoder::new(packed), &mut out).map(drop),
+            Self::Zstd => zstd::stream::copy_decode(packed, &mut out),
+            Self::Xz => lzma_rs::xz_decompress(&mut packed, &mut out).map_err(io::Error::other),
+        }?;
+        Ok(out.bytes)
+    }
+}
+
+struct Limited {
+    bytes: Vec<u8>,
+    limit: u64,
+}
+
+impl io::Write for Limited {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if (self.bytes.len() + bytes.len()) as u64 > self.limit {
+            return Err(io::Error::other(format!("it inflates to over {} bytes", self.limit)));
+        }
+        self.bytes.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

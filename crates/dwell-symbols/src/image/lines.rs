@@ -1,0 +1,118 @@
+//! Inline frames and source lines, from DWARF.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
+use dwell_format::text::printable;
+use gimli::{Dwarf, DwarfPackage, EndianArcSlice, RunTimeEndian, SectionId};
+use hashbrown::HashMap;
+
+use super::Image;
+use super::search::path_of;
+use crate::demangle::display_name;
+use crate::diagnostics::lock;
+use crate::elf::Elf;
+use crate::{Inlined, SourceInfo, SourceLine};
+
+type Reader = EndianArcSlice<RunTimeEndian>;
+
+pub(super) struct Lines {
+    state: Mutex<State>,
+    package: OnceLock<Option<DwarfPackage<Reader>>>,
+}
+
+struct State {
+    /// Parses each unit on first use, in cells that only one thread may touch.
+    context: addr2line::Context<Reader>,
+    /// Many frames share each name.
+    functions: HashMap<Vec<u8>, Arc<str>>,
+    files: HashMap<String, Arc<str>>,
+}
+
+impl Lines {
+    pub fn load(image: &Image, elf: &Elf) -> Option<Self> {
+        let load = |elf| Dwarf::load(|id| section(elf, id, Some(id.name())));
+        let mut dwarf = load(elf).ok()?;
+        let supplement = image.find_supplement(elf);
+        if let Some((_, supplement)) = &supplement {
+            dwarf.set_sup(load(supplement).ok()?);
+        }
+        let context = addr2line::Context::from_dwarf(dwarf);
+        let context = context.map_err(|cause| elf.warn_damaged(&format!("DWARF: {cause}"))).ok()?;
+        let state = State { context, functions: HashMap::new(), files: HashMap::new() };
+        Some(Self { state: Mutex::new(state), package: OnceLock::new() })
+    }
+
+    pub fn find(&self, image: &Image, address: u64) -> Option<SourceInfo> {
+        let State { context, functions, files } = &mut *lock(&self.state);
+        let mut lookup = context.find_frames(address);
+        let frames = loop {
+            match lookup {
+                LookupResult::Output(frames) => break frames,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_unit(image, &load).map(Arc::new));
+                }
+            }
+        };
+        let mut line_of = |location: Option<addr2line::Location<'_>>| {
+            let location = location?;
+            let (path, line) = (location.file?, location.line?);
+            let file = files.entry_ref(path).or_insert_with(|| printable(path.as_bytes()).into());
+            Some(SourceLine { file: file.clone(), line })
+        };
+        let Ok(mut frames) = frames else {
+            return Some(SourceInfo { inlined: Vec::new(), line: line_of(context.find_location(address).ok()?) });
+        };
+
+        let mut inlined = Vec::new();
+        while let Some(frame) = frames.next().ok()? {
+            let raw = frame.function.as_ref().map_or(&b"[inlined]"[..], |function| function.name.bytes());
+            let name = functions.entry_ref(raw).or_insert_with(|| display_name(raw)).clone();
+            inlined.push(Inlined { name, line: line_of(frame.location) });
+        }
+        let outer = inlined.pop()?;
+        Some(SourceInfo { inlined, line: outer.line })
+    }
+
+    fn split_unit(&self, image: &Image, load: &SplitDwarfLoad<Reader>) -> Option<Dwarf<Reader>> {
+        let package = self.package.get_or_init(|| {
+            let elf = image.find_package()?;
+            let empty = Reader::new(Arc::new([]), elf.endian());
+            DwarfPackage::load(|id| section(&elf, id, id.dwo_name()), empty).ok()
+        });
+        if let Some(Ok(Some(unit))) = package.as_ref().map(|all| all.find_cu(load.dwo_id, &load.parent)) {
+            return Some(unit);
+        }
+        let directory = path_of(load.comp_dir.as_ref().map_or(b"", |directory| directory.bytes()));
+        let path = directory.join(path_of(load.path.as_ref()?.bytes()));
+        let unit = image.split_files(&path).find_map(|elf| {
+            let mut dwarf = Dwarf::load(|id| section(&elf, id, id.dwo_name())).ok()?;
+            dwarf.make_dwo(&load.parent);
+            holds_unit(&dwarf, load.dwo_id).then_some(dwarf)
+        });
+        if unit.is_none() {
+            image.context.diagnostics.warn(format!(
+                "the .dwo files of {0} are missing or from another build, so it lacks inline frames; \
+                 put them, or {0}.dwp, beside it",
+                image.path.display()
+            ));
+        }
+        unit
+    }
+}
+
+fn holds_unit(dwarf: &Dwarf<Reader>, id: gimli::DwoId) -> bool {
+    let mut headers = dwarf.units();
+    std::iter::from_fn(|| headers.next().ok()?)
+        .any(|header| dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == Some(id)))
+}
+
+/// Reads a section, unless it only describes variables, types or macros.
+fn section(elf: &Elf, id: SectionId, name: Option<&str>) -> gimli::Result<Reader> {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    // A package's index slices every section, so none can be left out there.
+    let is_needed = !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
+        || elf.section(".debug_cu_index").is_some();
+    let bytes = name.filter(|_| is_needed).and_then(|name| elf.read_named(name));
+    Ok(Reader::new(bytes.unwrap_or_default().into(), elf.endian()))
+}

@@ -1,0 +1,188 @@
+//! Applying one rule to a frame's registers.
+
+use gimli::{EndianSlice, EvaluationResult, LittleEndian};
+
+use super::End;
+use super::machine::{Description, REGISTER_COUNT, Registers};
+use super::rule::{Cfa, Row, Rule, Value};
+
+/// An address further than this above the copy is not on the same stack.
+const LARGEST_STACK: u64 = 16 << 20;
+const LONGEST_EXPRESSION: u32 = 256;
+
+/// A copy of the stack, from the sampled stack pointer upwards.
+struct Stack<'a> {
+    start: u64,
+    bytes: &'a [u8],
+}
+
+impl Stack<'_> {
+    fn read(&self, address: u64) -> Result<u64, End> {
+        let offset = address.wrapping_sub(self.start);
+        match self.bytes.get(offset as usize..).and_then(<[u8]>::first_chunk) {
+            Some(word) => Ok(u64::from_le_bytes(*word)),
+            None if offset < LARGEST_STACK => Err(End::Cut { needed: offset + 8 }),
+            None => Err(End::Failed),
+        }
+    }
+}
+
+/// The frame that a walk has reached.
+pub(super) struct Frame<'a> {
+    machine: &'static Description,
+    stack: Stack<'a>,
+    pub registers: Registers,
+    /// False for the sampled frame and for one that a signal interrupted.
+    pub is_return_address: bool,
+    /// A frame record does not give the caller's stack pointer where it may lie anywhere in its frame.
+    is_sp_estimated: bool,
+}
+
+impl<'a> Frame<'a> {
+    pub fn sampled(registers: &Registers, bytes: &'a [u8]) -> Self {
+        Self {
+            machine: registers.machine.description(),
+            stack: Stack { start: registers.sp(), bytes },
+            registers: registers.clone(),
+            is_return_address: false,
+            is_sp_estimated: false,
+        }
+    }
+
+    /// Becomes the caller's frame, or says why the walk is over.
+    pub fn step(&mut self, rule: &Rule) -> Result<(), End> {
+        match rule {
+            Rule::Table(row) => self.step_by_row(row)?,
+            Rule::Signal => self.step_over_signal()?,
+            Rule::FramePointer => self.step_by_frame_pointer()?,
+            Rule::Outermost => return Err(End::Complete),
+            Rule::Unknown => return Err(End::Failed),
+        }
+        self.is_sp_estimated = matches!(rule, Rule::FramePointer) && self.machine.link_register.is_some();
+        self.registers.pc &= self.machine.address_mask;
+        if self.registers.pc == 0 && self.is_return_address { Err(End::Complete) } else { Ok(()) }
+    }
+
+    fn register(&self, register: u8) -> Result<u64, End> {
+        self.registers.get(register).ok_or(End::Failed)
+    }
+
+    fn cfa(&self, row: &Row) -> Result<u64, End> {
+        match row.cfa {
+            Cfa::RegisterPlus(register, offset) => {
+                if self.is_sp_estimated
+                    && register == self.machine.stack_pointer
+                    && let Some(&Value::AtCfaPlus(record)) = row.value_of(self.machine.frame_pointer)
+                {
+                    let frame_pointer = self.register(self.machine.frame_pointer)?;
+                    return Ok(frame_pointer.wrapping_add_signed(-i64::from(record)));
+                }
+                Ok(self.register(register)?.wrapping_add_signed(offset.into()))
+            }
+            Cfa::Expression(ref code) => self.evaluate(code, None),
+        }
+    }
+
+    fn step_by_row(&mut self, row: &Row) -> Result<(), End> {
+        let sp = self.registers.sp();
+        let cfa = self.cfa(row)?;
+        // Only a function that has called nothing can have an empty frame.
+        if !row.is_signal && (cfa < sp || cfa == sp && self.is_return_address) {
+            return Err(End::Failed);
+        }
+        let pc = self.value(&row.return_address, cfa)?;
+
+        // A rule may read a register that another one restores, so all are read first.
+        let mut restored = [None; REGISTER_COUNT];
+        for ((register, value), restored) in row.saved.iter().zip(&mut restored) {
+            *restored = match value {
+                // Compilers do not describe an epilogue's pops. A slot below the stack pointer
+                // has been popped, and the register holds its value again.
+                Value::AtCfaPlus(offset) if cfa.wrapping_add_signed((*offset).into()) < sp => {
+                    self.registers.get(*register)
+                }
+                _ => self.value(value, cfa).ok(),
+            };
+        }
+        self.registers.set(self.machine.stack_pointer, Some(cfa));
+        for ((register, _), restored) in row.saved.iter().zip(restored) {
+            self.registers.set(*register, restored);
+        }
+        if let Some(link_register) = self.machine.link_register {
+            self.registers.set(link_register, None);
+        }
+        self.registers.pc = pc;
+        self.is_return_address = !row.is_signal;
+        Ok(())
+    }
+
+    fn value(&self, value: &Value, cfa: u64) -> Result<u64, End> {
+        match value {
+            Value::Undefined => Err(End::Failed),
+            Value::AtCfaPlus(offset) => self.stack.read(cfa.wrapping_add_signed((*offset).into())),
+            Value::CfaPlus(offset) => Ok(cfa.wrapping_add_signed((*offset).into())),
+            Value::Register(register) => self.register(*register),
+            Value::AtExpression(code) => self.stack.read(self.evaluate(code, Some(cfa))?),
+            Value::Expression(code) => self.evaluate(code, Some(cfa)),
+        }
+    }
+
+    fn step_over_signal(&mut self) -> Result<(), End> {
+        let (offset, order) = self.machine.signal_registers;
+        let start = self.registers.sp().wrapping_add(offset);
+        let slot = |index: usize| self.stack.read(start.wrapping_add(index as u64 * 8));
+        slot(order.len() - 1)?;
+        let saved = order.iter().enumerate().filter_map(|(index, &register)| Some((register, slot(index).ok()?)));
+        self.registers = Registers::collect(self.registers.machine, saved).ok_or(End::Failed)?;
+        self.is_return_address = false;
+        Ok(())
+    }
+
+    fn step_by_frame_pointer(&mut self) -> Result<(), End> {
+        let record = self.register(self.machine.frame_pointer)?;
+        // Zero marks the outermost frame, but sampled code may use the register for anything.
+        if record == 0 && self.is_return_address {
+            return Err(End::Complete);
+        }
+        if record < self.registers.sp() || record % 8 != 0 {
+            return Err(End::Failed);
+        }
+        let pc = self.stack.read(record.wrapping_add(8))?;
+        let frame_pointer = self.stack.read(record)?;
+        self.registers = Registers::minimal(self.registers.machine, pc, record.wrapping_add(16), frame_pointer);
+        self.is_return_address = true;
+        Ok(())
+    }
+
+    fn evaluate(&self, code: &[u8], initial: Option<u64>) -> Result<u64, End> {
+        let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+        let mut evaluation = gimli::Expression(EndianSlice::new(code, LittleEndian)).evaluation(encoding);
+        evaluation.set_max_iterations(LONGEST_EXPRESSION);
+        if let Some(initial) = initial {
+            evaluation.set_initial_value(initial);
+        }
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state.map_err(|_| End::Failed)? {
+                EvaluationResult::Complete => break,
+                EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
+                    let value = self.stack.read(address)? & (u64::MAX >> (64 - 8 * u32::from(size)));
+                    evaluation.resume_with_memory(gimli::Value::Generic(value))
+                }
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    let value = if register.0 == self.machine.program_counter {
+                        self.registers.pc
+                    } else {
+                        self.register(register.0.try_into().map_err(|_| End::Failed)?)?
+                    };
+                    evaluation.resume_with_register(gimli::Value::Generic(value))
+                }
+                _ => return Err(End::Failed),
+            };
+        }
+        match evaluation.as_result() {
+            [gimli::Piece { location: gimli::Location::Address { address }, .. }] => Ok(*address),
+            _ => Err(End::Failed),
+        }
+    }
+}

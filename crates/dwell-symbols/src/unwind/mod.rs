@@ -1,0 +1,114 @@
+//! Turning registers and a copy of the stack into a call chain.
+
+mod frame;
+mod machine;
+mod rule;
+mod tables;
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use self::frame::Frame;
+pub use self::machine::{Machine, Registers};
+use self::rule::Rule;
+pub use self::rule::{Base, SimpleRule};
+pub(crate) use self::tables::Tables;
+use crate::Binary;
+
+/// More than a stack copy can hold. Only forged signal frames can loop.
+const MOST_FRAMES: usize = 16 << 10;
+/// Keeps an unwinder's memory under 20 MB however long a recording runs.
+const MOST_RULES: usize = 50_000;
+
+/// The executable maps of a process.
+pub trait AddressSpace {
+    /// The binary at `address`, and the offset in it.
+    fn find(&self, address: u64) -> Option<(&Arc<Binary>, u64)>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// The outermost frame was reached.
+    Complete,
+    /// The copy ran out. One more frame would have needed this many bytes.
+    Cut { needed: u64 },
+    /// A binary is missing, or has neither tables nor frame pointers.
+    Failed,
+}
+
+/// The rule that one frame was unwound by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// The program counter, or the return address as the stack holds it.
+    pub address: u64,
+    /// If so, the rule is that of the byte before.
+    pub is_return_address: bool,
+    pub rule: SimpleRule,
+}
+
+/// One thread's unwinder, which remembers the rules it has used.
+#[derive(Default)]
+pub struct Unwinder {
+    /// By binary and offset.
+    rules: HashMap<(u64, u64), Rule>,
+    scratch: gimli::UnwindContext<usize>,
+}
+
+impl Unwinder {
+    /// Appends the program counter, then the callers. `stack` starts at the stack pointer.
+    ///
+    /// Readers look a caller up at its address less one. So an interrupted instruction and the
+    /// signal return code, which no call precedes, are stored plus one.
+    pub fn unwind(&mut self, registers: &Registers, stack: &[u8], space: &impl AddressSpace, chain: &mut Vec<u64>) -> End {
+        self.walk(Frame::sampled(registers, stack), space, chain, |_, _| {})
+    }
+
+    /// Also appends the rule of each frame.
+    pub fn unwind_with_rules(
+        &mut self,
+        registers: &Registers,
+        stack: &[u8],
+        space: &impl AddressSpace,
+        chain: &mut Vec<u64>,
+        steps: &mut Vec<Step>,
+    ) -> End {
+        let machine = registers.machine.description();
+        self.walk(Frame::sampled(registers, stack), space, chain, |frame, rule| {
+            let (address, is_return_address) = (frame.registers.pc, frame.is_return_address);
+            steps.push(Step { address, is_return_address, rule: rule.simplified(machine) });
+        })
+    }
+
+    fn walk(
+        &mut self,
+        mut frame: Frame<'_>,
+        space: &impl AddressSpace,
+        chain: &mut Vec<u64>,
+        mut observe: impl FnMut(&Frame<'_>, &Rule),
+    ) -> End {
+        if self.rules.len() > MOST_RULES {
+            self.rules.clear();
+        }
+        let machine = frame.registers.machine.description();
+        for depth in 0..MOST_FRAMES {
+            let pc = frame.registers.pc;
+            // A call can be the last instruction of its function.
+            let Some((binary, offset)) = space.find(pc - u64::from(frame.is_return_address)) else {
+                if depth == 0 {
+                    chain.push(pc);
+                }
+                break;
+            };
+            let find = || Rule::find(binary, offset, machine, &mut self.scratch);
+            let rule = &*self.rules.entry((binary.serial, offset)).or_insert_with(find);
+            let is_exact = !frame.is_return_address || matches!(rule, Rule::Signal);
+            chain.push(pc.wrapping_add(u64::from(depth > 0 && is_exact)));
+            observe(&frame, rule);
+            if let Err(end) = frame.step(rule) {
+                return end;
+            }
+        }
+        End::Failed
+    }
+}

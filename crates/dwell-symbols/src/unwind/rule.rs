@@ -1,0 +1,156 @@
+//! How to get from a frame to its caller, and how that is found for an address.
+
+use super::machine::Description;
+use crate::binary::{Binary, Kind};
+use crate::elf::Elf;
+use crate::image::Image;
+
+pub(super) enum Rule {
+    Table(Row),
+    /// The kernel saved every register at a fixed place.
+    Signal,
+    /// The code has no tables.
+    FramePointer,
+    Outermost,
+    /// The binary is missing. A frame pointer could skip callers unnoticed, so the walk ends.
+    Unknown,
+}
+
+/// One row of call frame information.
+pub(super) struct Row {
+    /// The canonical frame address: the caller's stack pointer.
+    pub cfa: Cfa,
+    pub return_address: Value,
+    /// The registers that differ in the caller.
+    pub saved: Box<[(u8, Value)]>,
+    /// The caller was interrupted, so its address is not a return address.
+    pub is_signal: bool,
+}
+
+pub(super) enum Cfa {
+    RegisterPlus(u8, i32),
+    Expression(Box<[u8]>),
+}
+
+/// Where a register's value in the caller is.
+pub(super) enum Value {
+    Undefined,
+    AtCfaPlus(i32),
+    CfaPlus(i32),
+    Register(u8),
+    AtExpression(Box<[u8]>),
+    Expression(Box<[u8]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    StackPointer,
+    FramePointer,
+}
+
+/// A rule for a walker that tracks only the program counter, stack pointer and frame pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SimpleRule {
+    /// The caller's stack pointer is `base + cfa`, and the other two are saved at offsets from it.
+    /// `None` means in the link register, and unchanged.
+    Offsets { base: Base, cfa: i32, return_address: Option<i32>, frame_pointer: Option<i32> },
+    /// The frame pointer points at the caller's, which the return address follows. Zero ends the walk.
+    FramePointer,
+    /// The interrupted registers are saved at these offsets from the stack pointer.
+    Signal { pc: i32, sp: i32, fp: i32 },
+    Outermost,
+    Inexpressible,
+}
+
+impl Rule {
+    pub fn find(binary: &Binary, offset: u64, machine: &Description, scratch: &mut gimli::UnwindContext<usize>) -> Self {
+        match &binary.kind {
+            Kind::Image(image) => Self::in_image(image, offset, machine, scratch).unwrap_or(Self::Unknown),
+            Kind::Jit(_) => Self::FramePointer,
+            Kind::Kernel(_) | Kind::Module(_) => Self::Unknown,
+        }
+    }
+
+    fn in_image(image: &Image, offset: u64, machine: &Description, scratch: &mut gimli::UnwindContext<usize>) -> Option<Self> {
+        let Some(elf) = image.main() else {
+            image.explain_absence();
+            return None;
+        };
+        if elf.machine != machine.elf || !elf.is_64 {
+            return None;
+        }
+        let address = elf.address_of(offset)?;
+        let row = image.unwind_tables().find_map(|tables| tables.row(address, machine, scratch));
+        Some(match row {
+            // musl's and the aarch64 vDSO's signal returns have no tables, or incomplete ones.
+            None | Some(Row { is_signal: true, .. }) if is_sigreturn(elf, offset, machine) => Self::Signal,
+            Some(Row { return_address: Value::Undefined, .. }) => Self::Outermost,
+            Some(row) => Self::Table(row),
+            // lld and mold write no tables for stubs, which jump on with the stack untouched.
+            None if elf.plt_section(address).is_some() => Self::Table(Row::at_entry(machine)),
+            None => Self::FramePointer,
+        })
+    }
+
+    pub fn simplified(&self, machine: &Description) -> SimpleRule {
+        match self {
+            Self::Table(row) => row.simplified(machine).unwrap_or(SimpleRule::Inexpressible),
+            Self::Signal => {
+                let [pc, sp, fp] = machine.signal_offsets();
+                SimpleRule::Signal { pc, sp, fp }
+            }
+            Self::FramePointer => SimpleRule::FramePointer,
+            Self::Outermost => SimpleRule::Outermost,
+            Self::Unknown => SimpleRule::Inexpressible,
+        }
+    }
+}
+
+/// Whether `offset` is in the signal return code, or just before it as a return address less one is.
+fn is_sigreturn(elf: &Elf, offset: u64, machine: &Description) -> bool {
+    let length = machine.sigreturn.len() as u64;
+    let start = offset.saturating_sub(length - 1);
+    let end = offset.saturating_add(1 + length).min(elf.contents.length());
+    let code = elf.read(start, end.saturating_sub(start)).unwrap_or_default();
+    code.windows(machine.sigreturn.len()).any(|window| window == machine.sigreturn)
+}
+
+impl Row {
+    /// The state just after a call.
+    fn at_entry(machine: &Description) -> Self {
+        let (pushed, return_address) = match machine.link_register {
+            Some(register) => (0, Value::Register(register)),
+            None => (8, Value::AtCfaPlus(-8)),
+        };
+        let cfa = Cfa::RegisterPlus(machine.stack_pointer, pushed);
+        Self { cfa, return_address, saved: Box::new([]), is_signal: false }
+    }
+
+    pub fn value_of(&self, register: u8) -> Option<&Value> {
+        self.saved.iter().find(|(saved, _)| *saved == register).map(|(_, value)| value)
+    }
+
+    fn simplified(&self, machine: &Description) -> Option<SimpleRule> {
+        if self.is_signal || self.value_of(machine.stack_pointer).is_some() {
+            return None;
+        }
+        let (base, cfa) = match self.cfa {
+            Cfa::RegisterPlus(register, offset) if register == machine.stack_pointer => (Base::StackPointer, offset),
+            Cfa::RegisterPlus(register, offset) if register == machine.frame_pointer => (Base::FramePointer, offset),
+            _ => return None,
+        };
+        let return_address = match self.return_address {
+            Value::AtCfaPlus(offset) => Some(offset),
+            Value::Register(register) if Some(register) == machine.link_register => None,
+            _ => return None,
+        };
+        let frame_pointer = match self.value_of(machine.frame_pointer) {
+            None => None,
+            // An epilogue has popped it already.
+            Some(&Value::AtCfaPlus(offset)) if base == Base::StackPointer && cfa.saturating_add(offset) < 0 => None,
+            Some(&Value::AtCfaPlus(offset)) => Some(offset),
+            Some(_) => return None,
+        };
+        Some(SimpleRule::Offsets { base, cfa, return_address, frame_pointer })
+    }
+}
