@@ -15,14 +15,33 @@ use crate::library::Context;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     /// `inode` tells apart files of one path that have no build id. It is 0 when unknown.
-    Elf { path: PathBuf, build_id: Vec<u8>, inode: u64 },
-    Vdso { build_id: Vec<u8> },
+    Elf {
+        path: PathBuf,
+        build_id: Vec<u8>,
+        inode: u64,
+    },
+    Vdso {
+        build_id: Vec<u8>,
+    },
     /// `reference` is a symbol and its address during the recording.
-    Kernel { build_id: Vec<u8>, reference: Option<(String, u64)> },
-    Module { name: String, path: PathBuf, build_id: Vec<u8>, start: u64 },
-    JitMap { pid: i32 },
+    Kernel {
+        build_id: Vec<u8>,
+        reference: Option<(String, u64)>,
+    },
+    Module {
+        name: String,
+        path: PathBuf,
+        build_id: Vec<u8>,
+        start: u64,
+    },
+    JitMap {
+        pid: i32,
+    },
     /// Addresses that the dump lacks are looked up in the process's JIT map.
-    JitDump { path: PathBuf, pid: i32 },
+    JitDump {
+        path: PathBuf,
+        pid: i32,
+    },
 }
 
 /// Two symbols of one name stay apart by their `start`.

@@ -35,10 +35,17 @@ struct Server {
 
 impl Debuginfod {
     pub fn new(urls: &[String]) -> Self {
-        let server = |url: &String| Server { url: url.trim_end_matches('/').into(), is_dead: false.into() };
-        let seconds = std::env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|text| text.parse::<u32>().ok());
-        let timeout = seconds.filter(|&seconds| seconds > 0).map(|seconds| Duration::from_secs(seconds.into()));
-        Self { servers: urls.iter().map(server).collect(), timeout: timeout.unwrap_or(DEFAULT_TIMEOUT) }
+        let server =
+            |url: &String| Server { url: url.trim_end_matches('/').into(), is_dead: false.into() };
+        let seconds =
+            std::env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|text| text.parse::<u32>().ok());
+        let timeout = seconds
+            .filter(|&seconds| seconds > 0)
+            .map(|seconds| Duration::from_secs(seconds.into()));
+        Self {
+            servers: urls.iter().map(server).collect(),
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+        }
     }
 }
 
@@ -70,13 +77,16 @@ impl Context {
                 }
             };
             let elf = Elf::from_file(file, path, &self.diagnostics).ok();
-            let Some(elf) = elf.filter(|elf| build_id::same(&elf.build_id, id) && !elf.is_damaged) else {
+            let Some(elf) = elf.filter(|elf| build_id::same(&elf.build_id, id) && !elf.is_damaged)
+            else {
                 let path = path.display();
-                self.diagnostics.warn(format!("{url} sent a wrong file for {path}, which is not used"));
+                self.diagnostics
+                    .warn(format!("{url} sent a wrong file for {path}, which is not used"));
                 return None;
             };
             if let Some(cache) = &self.options.cache {
-                let member = Member::new(cache::build_id_entry(id).join(name), path, elf.contents.clone());
+                let member =
+                    Member::new(cache::build_id_entry(id).join(name), path, elf.contents.clone());
                 if let Err(error) = cache.add(&member).and_then(|()| cache.trim()) {
                     self.diagnostics.warn(error.to_string());
                 }
@@ -107,7 +117,9 @@ impl Context {
         let mut file = tempfile::tempfile()?;
         let (mut received, mut reported) = (0, Instant::now());
         loop {
-            let chunk = chunks.recv_timeout(timeout).map_err(|_| io::Error::other("the download stalled"))??;
+            let chunk = chunks
+                .recv_timeout(timeout)
+                .map_err(|_| io::Error::other("the download stalled"))??;
             if chunk.is_empty() {
                 return Ok(Some(file));
             }
@@ -144,7 +156,9 @@ fn agent(url: &str, timeout: Duration) -> ureq::Agent {
 
 /// ureq can limit a body's whole time but not a silence within it, so another thread does the
 /// waiting. An empty chunk marks the end.
-fn read_in_background(mut body: impl Read + Send + 'static) -> io::Result<mpsc::Receiver<io::Result<Vec<u8>>>> {
+fn read_in_background(
+    mut body: impl Read + Send + 'static,
+) -> io::Result<mpsc::Receiver<io::Result<Vec<u8>>>> {
     let (sender, receiver) = mpsc::sync_channel(4);
     std::thread::Builder::new().name("debuginfod".into()).spawn(move || {
         let mut buffer = vec![0; 256 << 10];

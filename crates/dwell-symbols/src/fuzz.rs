@@ -52,7 +52,8 @@ pub fn elf(bytes: &[u8]) {
         return;
     }
     let library = Library::new(Options::default());
-    let binary = library.binary(Source::Elf { path: PathBuf::new(), build_id: Vec::new(), inode: 0 });
+    let binary =
+        library.binary(Source::Elf { path: PathBuf::new(), build_id: Vec::new(), inode: 0 });
     binary.supply(file);
     let space = Everywhere(binary, bytes.len() as u64);
     let mut unwinder = Unwinder::default();

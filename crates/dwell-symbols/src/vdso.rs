@@ -14,5 +14,7 @@ pub(crate) fn running() -> Option<Vec<u8>> {
     let start = std::ptr::with_exposed_provenance::<u8>(start);
     // SAFETY: the kernel lists this range as readable, and keeps the vDSO mapped and unchanged
     // for the life of the process.
-    permissions.starts_with('r').then(|| unsafe { std::slice::from_raw_parts(start, length) }.to_vec())
+    permissions
+        .starts_with('r')
+        .then(|| unsafe { std::slice::from_raw_parts(start, length) }.to_vec())
 }

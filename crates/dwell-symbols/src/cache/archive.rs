@@ -16,8 +16,10 @@ const MARKER: &str = "dwell-archive";
 impl Library {
     /// Packs the files behind every lookup made so far.
     pub fn write_archive(&self, output: impl Write) -> io::Result<Totals> {
-        let members = self.binaries().iter().flat_map(|binary| binary.members()).collect::<Vec<_>>();
-        let members: BTreeMap<&Path, &Member> = members.iter().map(|member| (&*member.name, member)).collect();
+        let members =
+            self.binaries().iter().flat_map(|binary| binary.members()).collect::<Vec<_>>();
+        let members: BTreeMap<&Path, &Member> =
+            members.iter().map(|member| (&*member.name, member)).collect();
 
         let mut encoder = zstd::Encoder::new(output, 3)?;
         encoder.include_checksum(true)?;
@@ -32,10 +34,12 @@ impl Library {
         let mut totals = Totals::default();
         let mut labels = BTreeMap::new();
         for member in members.values() {
-            append(&member.name, &member.contents)
-                .map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", member.label.display())))?;
+            append(&member.name, &member.contents).map_err(|cause| {
+                io::Error::new(cause.kind(), format!("{}: {cause}", member.label.display()))
+            })?;
             labels.extend(member.label_name().map(|name| (name, &member.label)));
-            totals = Totals { count: totals.count + 1, bytes: totals.bytes + member.contents.length() };
+            totals =
+                Totals { count: totals.count + 1, bytes: totals.bytes + member.contents.length() };
         }
         for (name, label) in labels {
             append(&name, &Contents::Memory(label.as_os_str().as_bytes().into()))?;
@@ -52,7 +56,8 @@ impl Cache {
         let staging = (self.create_entry(&Path::new(VERSION).join(MARKER)))
             .and_then(tempfile::tempdir_in)
             .map_err(Error::io("write to", &self.directory))?;
-        let staged = Self { directory: staging.path().into(), limit: Ok(limit), added: Arc::default() };
+        let staged =
+            Self { directory: staging.path().into(), limit: Ok(limit), added: Arc::default() };
         let files = staged.extract(archive, limit).map_err(|cause| Error(cause.to_string()))?;
 
         let mut totals = Totals::default();
@@ -96,12 +101,16 @@ impl Cache {
             let entry = entry.map_err(damaged)?;
             let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
             if !entry.header().entry_type().is_file() || !is_cache_name(&name) {
-                return Err(io::Error::other(format!("it holds {name:?}, which is no part of a cache")));
+                return Err(io::Error::other(format!(
+                    "it holds {name:?}, which is no part of a cache"
+                )));
             }
             let length = entry.size();
             total = total.saturating_add(length).saturating_add(super::ENTRY_OVERHEAD);
             if total > limit {
-                return Err(io::Error::other("it holds more than the whole cache; raise DWELL_CACHE_SIZE"));
+                return Err(io::Error::other(
+                    "it holds more than the whole cache; raise DWELL_CACHE_SIZE",
+                ));
             }
             self.write(Path::new(&name), entry, length).map_err(damaged)?;
             files.insert(name.into(), length);

@@ -151,14 +151,19 @@ impl Cache {
         let entry = build_id_entry(id);
         let files = fs::read_dir(self.directory.join(&entry)).ok()?.flatten();
         let names = files.map(|file| file.file_name());
-        self.find(&entry.join(names.filter(|name| name.as_bytes().starts_with(KALLSYMS.as_bytes())).min()?))
+        self.find(
+            &entry
+                .join(names.filter(|name| name.as_bytes().starts_with(KALLSYMS.as_bytes())).min()?),
+        )
     }
 
     pub(crate) fn add(&self, member: &Member) -> Result<(), Error> {
         let (length, limit) = (member.contents.length(), self.limit()?);
         if length > limit {
             let label = member.label.display();
-            return Err(Error(format!("{label} is larger than the whole cache; raise DWELL_CACHE_SIZE")));
+            return Err(Error(format!(
+                "{label} is larger than the whole cache; raise DWELL_CACHE_SIZE"
+            )));
         }
         let failed = |cause| {
             let (label, directory) = (member.label.display(), self.directory.display());
@@ -179,7 +184,9 @@ impl Cache {
     /// Of two files with one build id the larger is the less stripped. A JIT's file only grows.
     fn has(&self, name: &Path, length: u64) -> bool {
         let cached = self.find(name).and_then(|path| path.metadata().ok());
-        cached.is_some_and(|cached| cached.len() == length || cached.len() > length && is_by_build_id(name))
+        cached.is_some_and(|cached| {
+            cached.len() == length || cached.len() > length && is_by_build_id(name)
+        })
     }
 
     /// Always a copy: a hard link would change when a linker overwrites the original.
@@ -208,7 +215,9 @@ impl Cache {
             let directory = self.directory.join(VERSION).join(kind);
             match fs::read_dir(&directory) {
                 // Another process may remove an entry meanwhile.
-                Ok(found) => entries.extend(found.flatten().filter_map(|entry| describe(&entry).ok())),
+                Ok(found) => {
+                    entries.extend(found.flatten().filter_map(|entry| describe(&entry).ok()))
+                }
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
                 Err(cause) => return Err(Error::io("list", &directory)(cause)),
             }
@@ -233,7 +242,8 @@ impl Cache {
         // Removing one link to a shared file frees nothing, so measure again until it holds.
         loop {
             let (mut total, count_before) = (size(&entries), count);
-            let is_stale = |entry: &CacheEntry| cutoff.is_some_and(|cutoff| entry.last_used < cutoff);
+            let is_stale =
+                |entry: &CacheEntry| cutoff.is_some_and(|cutoff| entry.last_used < cutoff);
             while let Some(entry) = entries.pop_if(|entry| total > limit || is_stale(entry)) {
                 match fs::remove_dir_all(&entry.directory) {
                     Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
@@ -285,7 +295,8 @@ pub fn parse_size(text: &str) -> Result<u64, Error> {
     let (number, unit) = upper.split_at(digits);
     let unit = unit.trim_start();
     let unit = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(unit);
-    match (number.parse::<f64>(), ["", "K", "M", "G", "T"].iter().position(|known| *known == unit)) {
+    match (number.parse::<f64>(), ["", "K", "M", "G", "T"].iter().position(|known| *known == unit))
+    {
         (Ok(number), Some(power)) => Ok((number * (1u64 << (10 * power)) as f64) as u64),
         _ => Err(Error(format!("`{text}` is not a size; write it like 500M or 2G"))),
     }

@@ -13,20 +13,32 @@ use crate::{Error, Source, build_id};
 impl Cache {
     /// Keeps a copy of a binary, a JIT map or a jitdump, unless it has one. A JIT's file is copied
     /// again when it has grown.
-    pub fn store(&self, recording_id: &[u8; 16], source: &Source, file: &File) -> Result<(), Error> {
+    pub fn store(
+        &self,
+        recording_id: &[u8; 16],
+        source: &Source,
+        file: &File,
+    ) -> Result<(), Error> {
         let own = |name: String| recording_entry(recording_id).join(name);
         let (name, label, grows) = match source {
-            Source::Elf { path, build_id, .. } | Source::Module { path, build_id, .. } if build_id::is_known(build_id) => {
+            Source::Elf { path, build_id, .. } | Source::Module { path, build_id, .. }
+                if build_id::is_known(build_id) =>
+            {
                 (build_id_entry(build_id).join(BINARY), path.clone(), false)
             }
-            Source::Elf { path, inode, .. } => (own(super::file_name(path, *inode)), path.clone(), false),
-            Source::JitMap { pid } => {
-                (own(super::jit_map_name(*pid)), Path::new("/tmp").join(super::jit_map_name(*pid)), true)
+            Source::Elf { path, inode, .. } => {
+                (own(super::file_name(path, *inode)), path.clone(), false)
             }
+            Source::JitMap { pid } => (
+                own(super::jit_map_name(*pid)),
+                Path::new("/tmp").join(super::jit_map_name(*pid)),
+                true,
+            ),
             Source::JitDump { path, pid } => (own(super::jit_dump_name(*pid)), path.clone(), true),
             Source::Vdso { .. } | Source::Kernel { .. } | Source::Module { .. } => return Ok(()),
         };
-        let contents = file.try_clone().and_then(if grows { Contents::growing } else { Contents::open });
+        let contents =
+            file.try_clone().and_then(if grows { Contents::growing } else { Contents::open });
         let contents = contents.map_err(Error::io("read", &label))?;
         // A wrong file under an id would keep the right one out for good.
         if let Source::Elf { build_id: id, .. } = source
@@ -34,7 +46,10 @@ impl Cache {
             && !self.has(&name, contents.length())
             && !build_id::file_build_id(file).is_some_and(|actual| build_id::same(&actual, id))
         {
-            return Err(Error(format!("{} was replaced before it could be cached", label.display())));
+            return Err(Error(format!(
+                "{} was replaced before it could be cached",
+                label.display()
+            )));
         }
         self.add(&Member::new(name, &label, Arc::new(contents)))
     }
@@ -56,7 +71,9 @@ impl Cache {
             .map(|(id, layout)| build_id_entry(&id).join(format!("{KALLSYMS}-{layout:016x}")));
         let name = shared.as_ref().unwrap_or(&own);
         if self.find(name).is_none() {
-            let Ok(Some(text)) = kallsyms::read(Path::new(kallsyms::RUNNING)) else { return Ok(()) };
+            let Ok(Some(text)) = kallsyms::read(Path::new(kallsyms::RUNNING)) else {
+                return Ok(());
+            };
             let contents = Arc::new(Contents::Memory(text));
             self.add(&Member::new(name.clone(), Path::new("[kernel.kallsyms]"), contents))?;
         }
@@ -78,7 +95,8 @@ fn layout_fingerprint() -> Option<u64> {
     for module in fs::read_to_string("/proc/modules").unwrap_or_default().lines() {
         // The name, size and address, without the counts of users between them.
         let fields = module.split(' ').enumerate();
-        layout.extend(fields.filter(|(index, _)| matches!(index, 0 | 1 | 5)).map(|(_, field)| field));
+        layout
+            .extend(fields.filter(|(index, _)| matches!(index, 0 | 1 | 5)).map(|(_, field)| field));
     }
     Some(xxhash_rust::xxh3::xxh3_64(layout.as_bytes()))
 }

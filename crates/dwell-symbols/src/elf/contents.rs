@@ -68,7 +68,9 @@ impl Contents {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         match self {
-            Self::Named(path, identity) => read_same(&open_regular(path)?, identity, offset, buffer),
+            Self::Named(path, identity) => {
+                read_same(&open_regular(path)?, identity, offset, buffer)
+            }
             Self::Open(file, identity) => read_same(file, identity, offset, buffer),
             Self::Growing(file, _) => file.read_exact_at(buffer, offset),
             Self::Memory(bytes) => (&bytes[offset as usize..]).read_exact(buffer),
@@ -153,8 +155,12 @@ impl Compression {
         let limit = (packed.len() as u64 * LARGEST_RATIO).clamp(16 << 20, LARGEST_INFLATED);
         let mut out = Limited { bytes: Vec::new(), limit };
         match self {
-            Self::Zlib => io::copy(&mut flate2::bufread::ZlibDecoder::new(packed), &mut out).map(drop),
-            Self::Gzip => io::copy(&mut flate2::bufread::GzDecoder::new(packed), &mut out).map(drop),
+            Self::Zlib => {
+                io::copy(&mut flate2::bufread::ZlibDecoder::new(packed), &mut out).map(drop)
+            }
+            Self::Gzip => {
+                io::copy(&mut flate2::bufread::GzDecoder::new(packed), &mut out).map(drop)
+            }
             Self::Zstd => zstd::stream::copy_decode(packed, &mut out),
             Self::Xz => lzma_rs::xz_decompress(&mut packed, &mut out).map_err(io::Error::other),
         }?;

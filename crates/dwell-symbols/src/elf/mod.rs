@@ -84,7 +84,9 @@ impl Elf {
         let file = open_regular(path)?;
         let named = Contents::named(path, &file)?;
         let open = Contents::open(file)?;
-        if let Some(compression) = open.read(0, 4).ok().and_then(|start| Compression::of_file(&start)) {
+        if let Some(compression) =
+            open.read(0, 4).ok().and_then(|start| Compression::of_file(&start))
+        {
             let inflated = compression.inflate(&open.read(0, open.length())?)?;
             return Self::from_bytes(inflated, path, diagnostics);
         }
@@ -96,7 +98,11 @@ impl Elf {
         Self::parse(Contents::open(file)?, path, diagnostics)
     }
 
-    pub fn from_bytes(bytes: Vec<u8>, path: &Path, diagnostics: &Arc<Diagnostics>) -> io::Result<Self> {
+    pub fn from_bytes(
+        bytes: Vec<u8>,
+        path: &Path,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> io::Result<Self> {
         Self::parse(Contents::Memory(bytes), path, diagnostics)
     }
 
@@ -259,7 +265,8 @@ impl Elf {
     /// The link-time address of a file offset. lld and mold let segments share a file page, so
     /// this goes by the exact offset, never by the offset of the mapping.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let holding = || self.loads().filter(|load| offset.wrapping_sub(load.offset) < load.file_size);
+        let holding =
+            || self.loads().filter(|load| offset.wrapping_sub(load.offset) < load.file_size);
         let load = holding().find(|load| load.is_executable).or_else(|| holding().next())?;
         Some(load.address.wrapping_add(offset - load.offset))
     }
@@ -275,7 +282,9 @@ impl Elf {
             let start = end.checked_add(load.address.wrapping_sub(end) % load.alignment.max(1))?;
             end = start.checked_add(load.memory_size)?;
             if load.is_executable {
-                return (start..end).contains(&offset).then(|| load.address.wrapping_add(offset - start));
+                return (start..end)
+                    .contains(&offset)
+                    .then(|| load.address.wrapping_add(offset - start));
             }
             // After zero-filled data, sizes in memory no longer tell offsets.
             let mut zeroed = self.sections.iter().filter(|section| section.name == b".bss");
@@ -287,7 +296,11 @@ impl Elf {
     }
 }
 
-pub(crate) fn build_id_in_notes(notes: &[u8], endian: Endianness, alignment: u64) -> Option<Vec<u8>> {
+pub(crate) fn build_id_in_notes(
+    notes: &[u8],
+    endian: Endianness,
+    alignment: u64,
+) -> Option<Vec<u8>> {
     // Notes have one layout in both classes.
     let mut notes = NoteIterator::<FileHeader64<Endianness>>::new(endian, alignment, notes).ok()?;
     while let Some(note) = notes.next().ok()? {

@@ -25,7 +25,8 @@ pub(crate) struct Plt(Vec<Symbol>);
 
 impl Elf {
     pub fn plt_section(&self, address: u64) -> Option<&Section> {
-        let is_plt = |section: &Section| SECTIONS.iter().any(|name| name.as_bytes() == section.name);
+        let is_plt =
+            |section: &Section| SECTIONS.iter().any(|name| name.as_bytes() == section.name);
         self.sections.iter().find(|section| section.contains(address) && is_plt(section))
     }
 }
@@ -53,7 +54,8 @@ impl Plt {
         }
 
         let mut stubs = Vec::new();
-        let is_dynamic = |table: &&Section| table.kind == elf::SHT_RELA && table.has_flag(elf::SHF_ALLOC);
+        let is_dynamic =
+            |table: &&Section| table.kind == elf::SHT_RELA && table.has_flag(elf::SHF_ALLOC);
         for table in elf.sections.iter().filter(is_dynamic).filter(|_| elf.is_64) {
             let relocations = elf.read_section(table).unwrap_or_default();
             for relocation in whole_items::<Rela64<Endianness>>(&relocations) {
@@ -61,7 +63,9 @@ impl Plt {
                     continue;
                 };
                 let target = match relocation.r_sym(elf.endian, false) {
-                    0 => symbols.find(relocation.r_addend(elf.endian) as u64).map(|found| found.name),
+                    0 => {
+                        symbols.find(relocation.r_addend(elf.endian) as u64).map(|found| found.name)
+                    }
                     index => symbol_name(elf, table.link, index),
                 };
                 let target = target.unwrap_or_else(|| format!("offset_{start:#x}").into());

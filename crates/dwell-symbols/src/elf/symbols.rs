@@ -72,7 +72,8 @@ impl SymbolLoader {
         bases: &[Option<u64>],
     ) {
         let endian = elf.endian;
-        let has_mapping_symbols = [elf::EM_ARM, elf::EM_AARCH64, elf::EM_RISCV].contains(&elf.machine);
+        let has_mapping_symbols =
+            [elf::EM_ARM, elf::EM_AARCH64, elf::EM_RISCV].contains(&elf.machine);
         let first_name = self.names.len() as u32;
         let entry = |symbol: &S| {
             let index = usize::from(symbol.st_shndx(endian).0);
@@ -84,10 +85,12 @@ impl SymbolLoader {
                 return None;
             }
             if !is_typed {
-                let is_hidden = [elf::STV_HIDDEN, elf::STV_INTERNAL].contains(&symbol.st_visibility());
+                let is_hidden =
+                    [elf::STV_HIDDEN, elf::STV_INTERNAL].contains(&symbol.st_visibility());
                 let is_mapping = has_mapping_symbols && names[name as usize] == b'$';
                 let section = &elf.sections[index].name;
-                let may_have_labels = section.windows(4).any(|word| word == b"text" || word == b"data");
+                let may_have_labels =
+                    section.windows(4).any(|word| word == b"text" || word == b"data");
                 if kind != elf::STT_NOTYPE || is_hidden || is_mapping || !may_have_labels {
                     return None;
                 }

@@ -61,12 +61,16 @@ impl Lines {
             Some(SourceLine { file: file.clone(), line })
         };
         let Ok(mut frames) = frames else {
-            return Some(SourceInfo { inlined: Vec::new(), line: line_of(context.find_location(address).ok()?) });
+            return Some(SourceInfo {
+                inlined: Vec::new(),
+                line: line_of(context.find_location(address).ok()?),
+            });
         };
 
         let mut inlined = Vec::new();
         while let Some(frame) = frames.next().ok()? {
-            let raw = frame.function.as_ref().map_or(&b"[inlined]"[..], |function| function.name.bytes());
+            let raw =
+                frame.function.as_ref().map_or(&b"[inlined]"[..], |function| function.name.bytes());
             let name = functions.entry_ref(raw).or_insert_with(|| display_name(raw)).clone();
             inlined.push(Inlined { name, line: line_of(frame.location) });
         }
@@ -80,7 +84,9 @@ impl Lines {
             let empty = Reader::new(Arc::new([]), elf.endian());
             DwarfPackage::load(|id| section(&elf, id, id.dwo_name()), empty).ok()
         });
-        if let Some(Ok(Some(unit))) = package.as_ref().map(|all| all.find_cu(load.dwo_id, &load.parent)) {
+        if let Some(Ok(Some(unit))) =
+            package.as_ref().map(|all| all.find_cu(load.dwo_id, &load.parent))
+        {
             return Some(unit);
         }
         let directory = path_of(load.comp_dir.as_ref().map_or(b"", |directory| directory.bytes()));
@@ -111,8 +117,10 @@ fn holds_unit(dwarf: &Dwarf<Reader>, id: gimli::DwoId) -> bool {
 fn section(elf: &Elf, id: SectionId, name: Option<&str>) -> gimli::Result<Reader> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
     // A package's index slices every section, so none can be left out there.
-    let is_needed = !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
-        || elf.section(".debug_cu_index").is_some();
+    let is_needed = !matches!(
+        id,
+        DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
+    ) || elf.section(".debug_cu_index").is_some();
     let bytes = name.filter(|_| is_needed).and_then(|name| elf.read_named(name));
     Ok(Reader::new(bytes.unwrap_or_default().into(), elf.endian()))
 }

@@ -19,7 +19,9 @@ use crate::{SourceInfo, Symbol, build_id};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
-    File { inode: u64 },
+    File {
+        inode: u64,
+    },
     Vdso,
     /// The kernel and its modules, which kallsyms usually names without their files.
     Kernel,
@@ -54,7 +56,12 @@ impl Image {
         Self::new(context, Place::Vdso, "[vdso]".into(), build_id)
     }
 
-    pub fn kernel(context: Arc<Context>, path: PathBuf, build_id: Vec<u8>, other_paths: Vec<PathBuf>) -> Self {
+    pub fn kernel(
+        context: Arc<Context>,
+        path: PathBuf,
+        build_id: Vec<u8>,
+        other_paths: Vec<PathBuf>,
+    ) -> Self {
         Self { other_paths, ..Self::new(context, Place::Kernel, path, build_id) }
     }
 
@@ -128,7 +135,8 @@ impl Image {
             } else if let Some(main) = self.main() {
                 loader.add(main);
                 // MiniDebugInfo holds the functions that the dynamic table lacks.
-                let open = |bytes| Elf::from_bytes(bytes, &main.path, &self.context.diagnostics).ok();
+                let open =
+                    |bytes| Elf::from_bytes(bytes, &main.path, &self.context.diagnostics).ok();
                 if let Some(mini) = main.read_named(".gnu_debugdata").and_then(open) {
                     loader.add(&mini);
                 }
@@ -174,7 +182,8 @@ impl Image {
     /// `.eh_frame`, then `.debug_frame`, which is not looked for until the first falls short.
     pub fn unwind_tables(&self) -> impl Iterator<Item = &Tables> {
         let eh_frame = self.eh_frame.get_or_init(|| Tables::eh_frame(self.main()?));
-        let debug_frame = || self.debug_frame.get_or_init(|| self.local_files().find_map(Tables::debug_frame));
+        let debug_frame =
+            || self.debug_frame.get_or_init(|| self.local_files().find_map(Tables::debug_frame));
         eh_frame.iter().chain(std::iter::once_with(debug_frame).flatten())
     }
 
@@ -194,7 +203,9 @@ impl Image {
             members.extend(name.map(|name| member(name, main)));
         }
         let debug_file = match self.place {
-            Place::Kernel => self.local_file_with_dwarf().or(self.downloaded.get().and_then(Option::as_ref)),
+            Place::Kernel => {
+                self.local_file_with_dwarf().or(self.downloaded.get().and_then(Option::as_ref))
+            }
             _ => self.file_with_dwarf().or_else(|| self.file_with_symtab()),
         };
         let Some(debug_file) = debug_file else { return members };

@@ -47,7 +47,9 @@ impl Image {
             paths.push(symfs.join(name));
         }
         paths.extend(context.cached(id, cache::BINARY));
-        paths.extend(context.cached_by_perf(id, if self.place == Place::Vdso { "vdso" } else { "elf" }));
+        paths.extend(
+            context.cached_by_perf(id, if self.place == Place::Vdso { "vdso" } else { "elf" }),
+        );
         paths
     }
 
@@ -63,7 +65,10 @@ impl Image {
             }
         }
         let is_found = |main: &Main| main.elf.as_ref().is_some_and(|elf| !elf.is_damaged);
-        if !is_found(&main) && self.place == Place::Vdso && (has_id || self.context.runs_recorded_release()) {
+        if !is_found(&main)
+            && self.place == Place::Vdso
+            && (has_id || self.context.runs_recorded_release())
+        {
             let bytes = crate::vdso::running().unwrap_or_default();
             let elf = Elf::from_bytes(bytes, &self.path, &self.context.diagnostics);
             self.consider(&mut main, &self.path, elf);
@@ -82,7 +87,10 @@ impl Image {
     pub(super) fn consider(&self, main: &mut Main, path: &Path, opened: io::Result<Elf>) -> bool {
         let path = path.display();
         let rejection = match opened {
-            Ok(elf) if !build_id::is_known(&self.build_id) || build_id::same(&elf.build_id, &self.build_id) => {
+            Ok(elf)
+                if !build_id::is_known(&self.build_id)
+                    || build_id::same(&elf.build_id, &self.build_id) =>
+            {
                 return !main.elf.insert(elf).is_damaged;
             }
             Ok(elf) => format!(
@@ -99,7 +107,9 @@ impl Image {
 
     fn warn_if_newer(&self, path: &Path) {
         let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
-        let is_newer = modified.zip(self.context.options.recorded_at).is_some_and(|(file, recording)| file > recording);
+        let is_newer = modified
+            .zip(self.context.options.recorded_at)
+            .is_some_and(|(file, recording)| file > recording);
         if is_newer && path == self.path {
             self.context.diagnostics.warn(format!(
                 "{} changed after the recording, which has no build id for it, so its names may be wrong",
@@ -121,7 +131,8 @@ impl Image {
             diagnostics.warn(format!(
                 "{rejection}, so its frames show offsets; put the recorded file under --symfs"
             ));
-        } else if self.place == Place::Vdso || (path.starts_with(b"/") && !path.starts_with(b"//")) {
+        } else if self.place == Place::Vdso || (path.starts_with(b"/") && !path.starts_with(b"//"))
+        {
             diagnostics.missing(self.path.display());
         }
     }
@@ -178,7 +189,9 @@ impl Image {
         }
         if let Some(stale) = stale.filter(|_| found.is_empty()) {
             let (stale, path) = (stale.display(), self.path.display());
-            context.diagnostics.warn(format!("{stale} belongs to another build of {path}, and is not used"));
+            context
+                .diagnostics
+                .warn(format!("{stale} belongs to another build of {path}, and is not used"));
         }
         found
     }
@@ -203,7 +216,8 @@ impl Image {
         ];
         let matches = |elf: &Elf| {
             build_id::same(&elf.build_id, &id)
-                || elf.section(".debug_sup").is_some() && supplement_link(elf).is_some_and(|(_, own)| own == id)
+                || elf.section(".debug_sup").is_some()
+                    && supplement_link(elf).is_some_and(|(_, own)| own == id)
         };
         let local = paths.iter().flatten().filter_map(|path| self.open(path).ok()).find(matches);
         let found = local.or_else(|| context.download(&id, Artifact::DebugInfo, &name));

@@ -105,7 +105,8 @@ impl Log {
             return Some(false);
         }
         let mut header = EndianSlice::new(&self.buffer, self.endian);
-        let (kind, size, time) = (header.read_u32().ok()?, header.read_u32().ok()?, header.read_u64().ok()?);
+        let (kind, size, time) =
+            (header.read_u32().ok()?, header.read_u32().ok()?, header.read_u64().ok()?);
         // Runtimes that write through a mapping leave zeros after their last record.
         if (kind, size, time) == (0, 0, 0) {
             return Some(false);
@@ -116,7 +117,9 @@ impl Log {
         skip(input, size.saturating_sub(LONGEST_PREFIX)).ok()?;
 
         // Both kinds start with the process, the thread and an address that repeats the code's.
-        let word = |index: usize| EndianSlice::new(self.buffer.get(index * 8..)?, self.endian).read_u64().ok();
+        let word = |index: usize| {
+            EndianSlice::new(self.buffer.get(index * 8..)?, self.endian).read_u64().ok()
+        };
         let (start, size, name) = match kind {
             CODE_LOAD => {
                 let name: Arc<[u8]> = until_nul(self.buffer.get(40..)?).into();

@@ -25,13 +25,15 @@ struct Piece {
 
 impl JitMap {
     pub fn parse(text: Vec<u8>) -> Self {
-        let mut map = Self { text: Vec::new(), pieces: BTreeMap::new(), skipped: None, is_torn: false };
+        let mut map =
+            Self { text: Vec::new(), pieces: BTreeMap::new(), skipped: None, is_torn: false };
         let mut next = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
         let mut number = 0;
         while next < text.len() {
             let start = next;
             let length = memchr::memchr2(b'\n', b'\r', &text[start..]);
-            let line = text[start..length.map_or(text.len(), |length| start + length)].trim_ascii_end();
+            let line =
+                text[start..length.map_or(text.len(), |length| start + length)].trim_ascii_end();
             next = length.map_or(text.len(), |length| start + length + 1);
             next += usize::from(text[next - 1..].starts_with(b"\r\n"));
             number += 1;
@@ -42,7 +44,10 @@ impl JitMap {
             match parse_line(line) {
                 Some((range, name)) => {
                     let name = start + line.len() - name.len()..start + line.len();
-                    map.paint(range.start, Piece { end: range.end, function_start: range.start, name });
+                    map.paint(
+                        range.start,
+                        Piece { end: range.end, function_start: range.start, name },
+                    );
                 }
                 None if map.is_torn => {}
                 None => map.skipped.get_or_insert((0, number)).0 += 1,
@@ -77,8 +82,12 @@ impl JitMap {
     }
 
     pub fn symbol(&self, address: u64) -> Option<Symbol> {
-        let (_, piece) = self.pieces.range(..=address).next_back().filter(|(_, piece)| address < piece.end)?;
-        Some(Symbol { name: printable(&self.text[piece.name.clone()]).into(), start: piece.function_start })
+        let (_, piece) =
+            self.pieces.range(..=address).next_back().filter(|(_, piece)| address < piece.end)?;
+        Some(Symbol {
+            name: printable(&self.text[piece.name.clone()]).into(),
+            start: piece.function_start,
+        })
     }
 }
 
@@ -132,7 +141,8 @@ mod tests {
 
     #[test]
     fn unreadable_lines_are_counted() {
-        let map = JitMap::parse("1000 20 a\r\nnonsense here too\r\nffffffffffffffff 9 b\r\n".into());
+        let map =
+            JitMap::parse("1000 20 a\r\nnonsense here too\r\nffffffffffffffff 9 b\r\n".into());
         assert_eq!(name(&map, 0x1000), "a");
         assert!(map.problem().unwrap().ends_with("2 skipped, from line 2"));
     }

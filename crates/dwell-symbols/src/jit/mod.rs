@@ -37,7 +37,12 @@ impl Jit {
 
     /// Reads the copy that the recorder kept, or else the process's own file. That one may still
     /// grow, so only what it holds now is read.
-    fn load<T>(&self, cache_name: &str, path: &Path, parse: impl Fn(io::Take<std::fs::File>) -> io::Result<T>) -> Option<(T, PathBuf)> {
+    fn load<T>(
+        &self,
+        cache_name: &str,
+        path: &Path,
+        parse: impl Fn(io::Take<std::fs::File>) -> io::Result<T>,
+    ) -> Option<(T, PathBuf)> {
         let context = &self.context;
         let path = context.cached_for_recording(cache_name).unwrap_or_else(|| context.rooted(path));
         let parsed = open_regular(&path).and_then(|file| {
@@ -47,7 +52,9 @@ impl Jit {
         match parsed {
             Ok(parsed) => return Some((parsed, path)),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
-            Err(cause) => self.warn(&path, &format!("cannot be read ({cause}), so JIT frames have no names")),
+            Err(cause) => {
+                self.warn(&path, &format!("cannot be read ({cause}), so JIT frames have no names"))
+            }
         }
         None
     }
@@ -81,12 +88,17 @@ impl Jit {
         let own_path = self.dump_path.as_ref()?;
         let load = || {
             let name = cache::jit_dump_name(self.pid);
-            let Some((dump, path)) = self.load(&name, own_path, |file| JitDump::parse(BufReader::new(file))) else {
+            let Some((dump, path)) =
+                self.load(&name, own_path, |file| JitDump::parse(BufReader::new(file)))
+            else {
                 self.context.diagnostics.missing(own_path.display());
                 return None;
             };
             if dump.is_cut {
-                self.warn(&path, "ends in a damaged record, so the last JIT functions have no names");
+                self.warn(
+                    &path,
+                    "ends in a damaged record, so the last JIT functions have no names",
+                );
             }
             if dump.reuses_addresses && !self.shares_clock(&dump) {
                 self.warn(
@@ -120,8 +132,12 @@ impl Jit {
             let contents = Contents::growing(open_regular(path).ok()?).ok()?;
             Some(Member::new(entry.join(&name), Path::new(&name), Arc::new(contents)))
         };
-        let map = self.map.get().and_then(|map| member(cache::jit_map_name(self.pid), &map.as_ref()?.1));
-        let dump = self.dump.get().and_then(|dump| member(cache::jit_dump_name(self.pid), &dump.as_ref()?.1));
+        let map =
+            self.map.get().and_then(|map| member(cache::jit_map_name(self.pid), &map.as_ref()?.1));
+        let dump = self
+            .dump
+            .get()
+            .and_then(|dump| member(cache::jit_dump_name(self.pid), &dump.as_ref()?.1));
         map.into_iter().chain(dump).collect()
     }
 }

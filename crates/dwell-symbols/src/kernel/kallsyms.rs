@@ -65,7 +65,8 @@ fn parse_line(line: &[u8]) -> Option<Line<'_>> {
     let address = u64::from_str_radix(std::str::from_utf8(&line[..space]).ok()?, 16).ok()?;
     let [kind, b' ', rest @ ..] = &line[space + 1..] else { return None };
     let (name, module) = rest.split_at(memchr::memchr2(b'\t', b' ', rest).unwrap_or(rest.len()));
-    let module = module.trim_ascii_start().strip_prefix(b"[").and_then(|rest| rest.strip_suffix(b"]"));
+    let module =
+        module.trim_ascii_start().strip_prefix(b"[").and_then(|rest| rest.strip_suffix(b"]"));
     Some(Line { address, kind: *kind, name: space + 3..space + 3 + name.len(), module })
 }
 

@@ -32,7 +32,9 @@ impl Kernel {
     pub fn new(context: Arc<Context>, build_id: Vec<u8>, reference: Option<(String, u64)>) -> Self {
         let mut paths = Vec::from_iter(context.options.vmlinux.clone());
         // Without a build id, only a file that the user chose is trusted.
-        if let Some(release) = context.options.os_release.as_ref().filter(|_| build_id::is_known(&build_id)) {
+        if let Some(release) =
+            context.options.os_release.as_ref().filter(|_| build_id::is_known(&build_id))
+        {
             let debug = context.debug_directory();
             paths.extend([
                 debug.join(format!("boot/vmlinux-{release}")),
@@ -63,7 +65,8 @@ impl Kernel {
 
     fn is_running(&self) -> bool {
         if build_id::is_known(&self.build_id) {
-            return build_id::kernel_build_id().is_some_and(|id| build_id::same(&id, &self.build_id));
+            return build_id::kernel_build_id()
+                .is_some_and(|id| build_id::same(&id, &self.build_id));
         }
         self.context.runs_recorded_release()
     }
@@ -80,7 +83,9 @@ impl Kernel {
                 return load(path);
             }
             if let Some(path) = &context.options.vmlinux {
-                if self.vmlinux.main().is_some_and(|elf| elf.path == *path) && self.vmlinux_shift().is_some() {
+                if self.vmlinux.main().is_some_and(|elf| elf.path == *path)
+                    && self.vmlinux_shift().is_some()
+                {
                     return None;
                 }
                 let unusable = format!("{} has no symbols", path.display());
@@ -89,7 +94,8 @@ impl Kernel {
             }
             let mut paths = Vec::from_iter(context.cached_for_recording(cache::KALLSYMS));
             // A copy from any boot will do if it can be shifted, and reads faster than /proc.
-            if let Some(cache) = context.options.cache.as_ref().filter(|_| self.reference.is_some()) {
+            if let Some(cache) = context.options.cache.as_ref().filter(|_| self.reference.is_some())
+            {
                 paths.extend(cache.any_kallsyms(id));
             }
             paths.extend(self.is_running().then(|| kallsyms::RUNNING.into()));
@@ -131,18 +137,25 @@ impl Kernel {
     fn explain_absence(&self) {
         let cause = if let Some(path) = &self.context.options.kallsyms {
             let reference = self.reference.as_ref().map_or("any function", |(name, _)| name);
-            format!("{} has no address for {reference}; copy /proc/kallsyms as root", path.display())
+            format!(
+                "{} has no address for {reference}; copy /proc/kallsyms as root",
+                path.display()
+            )
         } else if self.is_running() {
             "/proc/kallsyms hides its addresses; run as root, or set kernel.kptr_restrict to 0 and \
              kernel.perf_event_paranoid to 1"
                 .into()
         } else {
             let kernel = match &self.context.options.os_release {
-                _ if build_id::is_known(&self.build_id) => format!("build id {}", hex(&self.build_id)),
+                _ if build_id::is_known(&self.build_id) => {
+                    format!("build id {}", hex(&self.build_id))
+                }
                 Some(release) => release.clone(),
                 None => "of unknown version".into(),
             };
-            format!("the recorded kernel ({kernel}) is not the one running; use --kallsyms or --vmlinux")
+            format!(
+                "the recorded kernel ({kernel}) is not the one running; use --kallsyms or --vmlinux"
+            )
         };
         self.context.diagnostics.warn(format!("kernel frames have no names: {cause}"));
     }
@@ -177,7 +190,13 @@ enum ModuleSymbols {
 }
 
 impl Module {
-    pub fn new(context: Arc<Context>, name: &str, path: PathBuf, build_id: Vec<u8>, start: u64) -> Self {
+    pub fn new(
+        context: Arc<Context>,
+        name: &str,
+        path: PathBuf,
+        build_id: Vec<u8>,
+        start: u64,
+    ) -> Self {
         let name = name.trim_matches(['[', ']']).replace('-', "_");
         let file = Image::kernel(context.clone(), path, build_id.clone(), Vec::new());
         Self { context, name, build_id, start, file, symbols: OnceLock::new() }
@@ -186,7 +205,8 @@ impl Module {
     fn load(&self) -> ModuleSymbols {
         let context = &self.context;
         let is_loaded = if build_id::is_known(&self.build_id) {
-            build_id::module_build_id(&self.name).is_some_and(|id| build_id::same(&id, &self.build_id))
+            build_id::module_build_id(&self.name)
+                .is_some_and(|id| build_id::same(&id, &self.build_id))
         } else {
             context.runs_recorded_release()
         };
@@ -216,14 +236,18 @@ impl Module {
 
     pub fn symbol(&self, address: u64) -> Option<Symbol> {
         match self.symbols.get_or_init(|| self.load()) {
-            ModuleSymbols::Kallsyms(kallsyms) => kallsyms.modules.get(self.name.as_bytes())?.find(address),
+            ModuleSymbols::Kallsyms(kallsyms) => {
+                kallsyms.modules.get(self.name.as_bytes())?.find(address)
+            }
             ModuleSymbols::File(symbols) => symbols.find(address),
         }
     }
 
     pub fn members(&self) -> Vec<Member> {
         match self.symbols.get() {
-            Some(ModuleSymbols::Kallsyms(kallsyms)) => Vec::from_iter(kallsyms_member(&self.context, kallsyms)),
+            Some(ModuleSymbols::Kallsyms(kallsyms)) => {
+                Vec::from_iter(kallsyms_member(&self.context, kallsyms))
+            }
             _ => self.file.members(),
         }
     }

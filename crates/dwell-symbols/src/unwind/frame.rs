@@ -58,7 +58,8 @@ impl<'a> Frame<'a> {
             Rule::Outermost => return Err(End::Complete),
             Rule::Unknown => return Err(End::Failed),
         }
-        self.is_sp_estimated = matches!(rule, Rule::FramePointer) && self.machine.link_register.is_some();
+        self.is_sp_estimated =
+            matches!(rule, Rule::FramePointer) && self.machine.link_register.is_some();
         self.registers.pc &= self.machine.address_mask;
         if self.registers.pc == 0 && self.is_return_address { Err(End::Complete) } else { Ok(()) }
     }
@@ -72,7 +73,8 @@ impl<'a> Frame<'a> {
             Cfa::RegisterPlus(register, offset) => {
                 if self.is_sp_estimated
                     && register == self.machine.stack_pointer
-                    && let Some(&Value::AtCfaPlus(record)) = row.value_of(self.machine.frame_pointer)
+                    && let Some(&Value::AtCfaPlus(record)) =
+                        row.value_of(self.machine.frame_pointer)
                 {
                     let frame_pointer = self.register(self.machine.frame_pointer)?;
                     return Ok(frame_pointer.wrapping_add_signed(-i64::from(record)));
@@ -132,7 +134,10 @@ impl<'a> Frame<'a> {
         let start = self.registers.sp().wrapping_add(offset);
         let slot = |index: usize| self.stack.read(start.wrapping_add(index as u64 * 8));
         slot(order.len() - 1)?;
-        let saved = order.iter().enumerate().filter_map(|(index, &register)| Some((register, slot(index).ok()?)));
+        let saved = order
+            .iter()
+            .enumerate()
+            .filter_map(|(index, &register)| Some((register, slot(index).ok()?)));
         self.registers = Registers::collect(self.registers.machine, saved).ok_or(End::Failed)?;
         self.is_return_address = false;
         Ok(())
@@ -149,14 +154,17 @@ impl<'a> Frame<'a> {
         }
         let pc = self.stack.read(record.wrapping_add(8))?;
         let frame_pointer = self.stack.read(record)?;
-        self.registers = Registers::minimal(self.registers.machine, pc, record.wrapping_add(16), frame_pointer);
+        self.registers =
+            Registers::minimal(self.registers.machine, pc, record.wrapping_add(16), frame_pointer);
         self.is_return_address = true;
         Ok(())
     }
 
     fn evaluate(&self, code: &[u8], initial: Option<u64>) -> Result<u64, End> {
-        let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
-        let mut evaluation = gimli::Expression(EndianSlice::new(code, LittleEndian)).evaluation(encoding);
+        let encoding =
+            gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+        let mut evaluation =
+            gimli::Expression(EndianSlice::new(code, LittleEndian)).evaluation(encoding);
         evaluation.set_max_iterations(LONGEST_EXPRESSION);
         if let Some(initial) = initial {
             evaluation.set_initial_value(initial);
@@ -166,7 +174,8 @@ impl<'a> Frame<'a> {
             state = match state.map_err(|_| End::Failed)? {
                 EvaluationResult::Complete => break,
                 EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
-                    let value = self.stack.read(address)? & (u64::MAX >> (64 - 8 * u32::from(size)));
+                    let value =
+                        self.stack.read(address)? & (u64::MAX >> (64 - 8 * u32::from(size)));
                     evaluation.resume_with_memory(gimli::Value::Generic(value))
                 }
                 EvaluationResult::RequiresRegister { register, .. } => {

@@ -127,7 +127,11 @@ pub struct Registers {
 
 impl Registers {
     /// From a sample's user registers. `None` without a program counter and a stack pointer.
-    pub fn from_perf(machine: Machine, mask: u64, values: impl IntoIterator<Item = u64>) -> Option<Self> {
+    pub fn from_perf(
+        machine: Machine,
+        mask: u64,
+        values: impl IntoIterator<Item = u64>,
+    ) -> Option<Self> {
         let order = machine.description().perf_order.iter().enumerate();
         let sampled = order.filter(|(bit, _)| mask >> bit & 1 != 0).map(|(_, &register)| register);
         Self::collect(machine, sampled.zip(values))
@@ -148,7 +152,10 @@ impl Registers {
         self
     }
 
-    pub(super) fn collect(machine: Machine, values: impl Iterator<Item = (u8, u64)>) -> Option<Self> {
+    pub(super) fn collect(
+        machine: Machine,
+        values: impl Iterator<Item = (u8, u64)>,
+    ) -> Option<Self> {
         let mut registers = Self { machine, pc: 0, values: [0; REGISTER_COUNT], known: 0 };
         let mut pc = None;
         for (register, value) in values {

@@ -60,7 +60,13 @@ impl Unwinder {
     ///
     /// Readers look a caller up at its address less one. So an interrupted instruction and the
     /// signal return code, which no call precedes, are stored plus one.
-    pub fn unwind(&mut self, registers: &Registers, stack: &[u8], space: &impl AddressSpace, chain: &mut Vec<u64>) -> End {
+    pub fn unwind(
+        &mut self,
+        registers: &Registers,
+        stack: &[u8],
+        space: &impl AddressSpace,
+        chain: &mut Vec<u64>,
+    ) -> End {
         self.walk(Frame::sampled(registers, stack), space, chain, |_, _| {})
     }
 

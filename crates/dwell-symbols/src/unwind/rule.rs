@@ -53,25 +53,46 @@ pub enum Base {
 pub enum SimpleRule {
     /// The caller's stack pointer is `base + cfa`, and the other two are saved at offsets from it.
     /// `None` means in the link register, and unchanged.
-    Offsets { base: Base, cfa: i32, return_address: Option<i32>, frame_pointer: Option<i32> },
+    Offsets {
+        base: Base,
+        cfa: i32,
+        return_address: Option<i32>,
+        frame_pointer: Option<i32>,
+    },
     /// The frame pointer points at the caller's, which the return address follows. Zero ends the walk.
     FramePointer,
     /// The interrupted registers are saved at these offsets from the stack pointer.
-    Signal { pc: i32, sp: i32, fp: i32 },
+    Signal {
+        pc: i32,
+        sp: i32,
+        fp: i32,
+    },
     Outermost,
     Inexpressible,
 }
 
 impl Rule {
-    pub fn find(binary: &Binary, offset: u64, machine: &Description, scratch: &mut gimli::UnwindContext<usize>) -> Self {
+    pub fn find(
+        binary: &Binary,
+        offset: u64,
+        machine: &Description,
+        scratch: &mut gimli::UnwindContext<usize>,
+    ) -> Self {
         match &binary.kind {
-            Kind::Image(image) => Self::in_image(image, offset, machine, scratch).unwrap_or(Self::Unknown),
+            Kind::Image(image) => {
+                Self::in_image(image, offset, machine, scratch).unwrap_or(Self::Unknown)
+            }
             Kind::Jit(_) => Self::FramePointer,
             Kind::Kernel(_) | Kind::Module(_) => Self::Unknown,
         }
     }
 
-    fn in_image(image: &Image, offset: u64, machine: &Description, scratch: &mut gimli::UnwindContext<usize>) -> Option<Self> {
+    fn in_image(
+        image: &Image,
+        offset: u64,
+        machine: &Description,
+        scratch: &mut gimli::UnwindContext<usize>,
+    ) -> Option<Self> {
         let Some(elf) = image.main() else {
             image.explain_absence();
             return None;
@@ -83,7 +104,9 @@ impl Rule {
         let row = image.unwind_tables().find_map(|tables| tables.row(address, machine, scratch));
         Some(match row {
             // musl's and the aarch64 vDSO's signal returns have no tables, or incomplete ones.
-            None | Some(Row { is_signal: true, .. }) if is_sigreturn(elf, offset, machine) => Self::Signal,
+            None | Some(Row { is_signal: true, .. }) if is_sigreturn(elf, offset, machine) => {
+                Self::Signal
+            }
             Some(Row { return_address: Value::Undefined, .. }) => Self::Outermost,
             Some(row) => Self::Table(row),
             // lld and mold write no tables for stubs, which jump on with the stack untouched.
@@ -135,8 +158,12 @@ impl Row {
             return None;
         }
         let (base, cfa) = match self.cfa {
-            Cfa::RegisterPlus(register, offset) if register == machine.stack_pointer => (Base::StackPointer, offset),
-            Cfa::RegisterPlus(register, offset) if register == machine.frame_pointer => (Base::FramePointer, offset),
+            Cfa::RegisterPlus(register, offset) if register == machine.stack_pointer => {
+                (Base::StackPointer, offset)
+            }
+            Cfa::RegisterPlus(register, offset) if register == machine.frame_pointer => {
+                (Base::FramePointer, offset)
+            }
             _ => return None,
         };
         let return_address = match self.return_address {
@@ -147,7 +174,11 @@ impl Row {
         let frame_pointer = match self.value_of(machine.frame_pointer) {
             None => None,
             // An epilogue has popped it already.
-            Some(&Value::AtCfaPlus(offset)) if base == Base::StackPointer && cfa.saturating_add(offset) < 0 => None,
+            Some(&Value::AtCfaPlus(offset))
+                if base == Base::StackPointer && cfa.saturating_add(offset) < 0 =>
+            {
+                None
+            }
             Some(&Value::AtCfaPlus(offset)) => Some(offset),
             Some(_) => return None,
         };

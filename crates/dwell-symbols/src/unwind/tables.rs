@@ -44,7 +44,8 @@ impl Tables {
             // Without section headers its size is unknown, but it ends within its segment.
             None => {
                 let address = header.as_ref()?.0;
-                let load = elf.loads().find(|load| address.wrapping_sub(load.address) < load.file_size)?;
+                let load =
+                    elf.loads().find(|load| address.wrapping_sub(load.address) < load.file_size)?;
                 let skipped = address.wrapping_sub(load.address);
                 (address, elf.read(load.offset.checked_add(skipped)?, load.file_size - skipped)?)
             }
@@ -64,15 +65,20 @@ impl Tables {
         Some(Self { is_debug_frame: true, data, bases, index })
     }
 
-    pub(super) fn row(&self, address: u64, machine: &Description, scratch: &mut UnwindContext<usize>) -> Option<Row> {
+    pub(super) fn row(
+        &self,
+        address: u64,
+        machine: &Description,
+        scratch: &mut UnwindContext<usize>,
+    ) -> Option<Row> {
         if self.is_debug_frame {
             let mut section = debug_frame(&self.data);
             section.set_vendor(machine.vendor);
-            self.row_in(&section, address, machine, scratch)
+            self.row_in(&section, address, scratch)
         } else {
             let mut section = eh_frame(&self.data);
             section.set_vendor(machine.vendor);
-            self.row_in(&section, address, machine, scratch)
+            self.row_in(&section, address, scratch)
         }
     }
 
@@ -80,7 +86,8 @@ impl Tables {
     fn entry_for(&self, address: u64) -> Option<usize> {
         match &self.index {
             Index::Header(bytes) => {
-                let header = EhFrameHdr::new(bytes, LittleEndian).parse(&self.bases, ADDRESS_SIZE).ok()?;
+                let header =
+                    EhFrameHdr::new(bytes, LittleEndian).parse(&self.bases, ADDRESS_SIZE).ok()?;
                 let entry = header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
                 entry.checked_sub(header.eh_frame_ptr().direct().ok()?)?.try_into().ok()
             }
@@ -95,7 +102,6 @@ impl Tables {
         &self,
         section: &S,
         address: u64,
-        machine: &Description,
         scratch: &mut UnwindContext<usize>,
     ) -> Option<Row> {
         let offset = self.entry_for(address)?.into();
@@ -106,7 +112,9 @@ impl Tables {
         let row = entry.unwind_info_for_address(section, &self.bases, scratch, address).ok()?;
 
         let number = |register: gimli::Register| u8::try_from(register.0).ok();
-        let code = |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
+        let code = |expression: &UnwindExpression<usize>| {
+            Some(expression.get(section).ok()?.0.slice().into())
+        };
         let value = |rule: &RegisterRule<usize>| {
             Some(match rule {
                 RegisterRule::Offset(offset) => Value::AtCfaPlus((*offset).try_into().ok()?),
