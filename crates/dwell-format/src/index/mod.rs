@@ -1,1 +1,10 @@
-//! The index module.
+//! Indexed recordings: records sorted into parts and blocks, and the table that finds them.
+
+mod blocks;
+mod deferred;
+mod rewrite;
+mod sorter;
+mod table;
+
+pub use rewrite::{Options, RewriteError, Rewritten, rewrite};
+pub use table::{Block, Index, Total, Unusable};

@@ -1,8 +1,15 @@
 //! `dwell data`.
 
 mod convert;
+mod index;
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::ExitCode;
+
+use anyhow::ensure;
+use dwell_format::Header;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -15,13 +22,40 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Rewrite a recording so that it is read in parallel, and only where needed
+    Index(index::Args),
     /// Write a recording in another tool's format
     Convert(Box<convert::Args>),
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
+        Command::Index(args) => index::run(args)?,
         Command::Convert(args) => convert::run(*args)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Refuses a file that is the recording or a part of it, and without `force` any that exists.
+fn check_output(output: &Path, input: &Path, header: &Header, force: bool) -> anyhow::Result<()> {
+    let Some(existing) = output.metadata().ok().filter(Metadata::is_file) else { return Ok(()) };
+    let siblings = input.read_dir().into_iter().flatten().flatten();
+    let parts = siblings.filter(|entry| {
+        let name = entry.file_name();
+        name.to_str().and_then(|name| name.strip_prefix("data.")?.parse::<u32>().ok()).is_some()
+    });
+    let mut files =
+        parts.filter_map(|part| part.path().metadata().ok()).chain(header.metadata.clone());
+    ensure!(
+        !files.any(|file| (file.dev(), file.ino()) == (existing.dev(), existing.ino())),
+        "{} is the recording itself; name another output",
+        output.display()
+    );
+    ensure!(force, "{} exists; name another output, or replace it with -f", output.display());
+    Ok(())
+}
+
+/// The directory that holds `path`.
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

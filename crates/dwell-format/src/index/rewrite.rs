@@ -1,0 +1,289 @@
+//! Rewrites a recording as an indexed one.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use hashbrown::HashMap;
+
+use super::blocks::BlockWriter;
+use super::deferred::Chains;
+use super::sorter::Sorter;
+use super::{Block, Index, Total};
+use crate::attr::field;
+use crate::cursor::{Cursor, put_words};
+use crate::features::bit;
+use crate::record::{Body, Record, kind};
+use crate::{Attr, TooShort, limits, offcpu};
+use crate::{Features, Header, Origin, Place, Reader, Sample, WriteOptions, Writer};
+
+/// perf slows down with every part that it must merge.
+const THREAD_PARTS: usize = 64;
+const AUX_PIECE_BYTES: u64 = 1 << 20;
+/// The sorter's number for the records that are not samples.
+const OTHERS: usize = 0;
+
+pub struct Options<'a> {
+    pub zstd_level: Option<i32>,
+    /// Takes nameless files that together are as large as the inflated recording.
+    pub scratch_directory: &'a Path,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RewriteError {
+    #[error(transparent)]
+    Input(#[from] crate::Error),
+    #[error(transparent)]
+    Output(#[from] io::Error),
+    #[error(
+        "it holds AUX data (a hardware trace), which can be carried over only from a single file; \
+         save the pipe to a file, or record without --threads"
+    )]
+    AuxData,
+}
+
+pub struct Rewritten {
+    pub index: Index,
+    pub aux_bytes: u64,
+    pub size: u64,
+    /// False if the records lack times, so that they had to keep their order.
+    pub is_split: bool,
+}
+
+/// Writes all that `reader` has yet to give to the empty `output`, which must be open for reading
+/// too. `progress` is called now and then while the input is read.
+pub fn rewrite(
+    reader: &mut Reader,
+    output: &File,
+    options: &Options<'_>,
+    mut progress: impl FnMut(&Reader),
+) -> Result<Rewritten, RewriteError> {
+    let header = reader.header().clone();
+    let write_options = WriteOptions { pipe: false, zstd_level: options.zstd_level };
+    let writer =
+        Writer::create(output.try_clone()?, &header.events, &Features::default(), write_options)?;
+    let start = writer.offset();
+    let scratch = || tempfile::tempfile_in(options.scratch_directory);
+    let is_timed = |event: &crate::Event| event.attr.samples(field::TIME);
+    let mut rewriter = Rewriter {
+        header: &header,
+        is_split: header.events.are_timed() && header.events.iter().all(is_timed),
+        keeps_rounds: header.events.are_timed() && header.events.iter().any(is_timed),
+        blocks: BlockWriter::new(writer, options.zstd_level),
+        sorter: Sorter::new(scratch()?),
+        chains: Chains::new(scratch()?),
+        parts: Parts::default(),
+        aux_table: Vec::new(),
+        is_embedded: header.events.iter().map(offcpu::is_embedded).collect(),
+        totals: vec![Total::default(); header.events.len()],
+    };
+    while let Some(block) = reader.next_block()? {
+        for (position, record) in block.records() {
+            if record.kind == kind::AUXTRACE {
+                rewriter.carry_aux(reader, record, block.place(), position)?;
+            } else {
+                rewriter.take(record, |cause| block.damaged(position, cause))?;
+            }
+        }
+        progress(reader);
+    }
+    rewriter.write_parts()?;
+
+    let Rewriter { blocks, aux_table, totals, is_split, sorter, .. } = rewriter;
+    // Its pages need never reach the disk.
+    drop(sorter);
+    let (writer, blocks) = blocks.finish()?;
+    let index = Index::new(blocks, totals, output, start..writer.offset())?;
+    let mut features = header.features.clone();
+    features.set(bit::INDEX, index.encode());
+    if let Some((first, last)) =
+        sample_times(&index.blocks).filter(|_| features.sample_times().is_none())
+    {
+        features.set_sample_times(first, last);
+    }
+    if features.get(bit::AUXTRACE).is_some() || !aux_table.is_empty() {
+        let mut payload = Vec::new();
+        put_words(&mut payload, &[aux_table.len() as u64]);
+        put_words(&mut payload, aux_table.as_flattened());
+        features.set(bit::AUXTRACE, payload);
+    }
+    let size = writer.finish(&features)?;
+    Ok(Rewritten { index, aux_bytes: reader.aux_bytes(), size, is_split })
+}
+
+fn sample_times(blocks: &[Block]) -> Option<(u64, u64)> {
+    let real =
+        blocks.iter().filter(|block| block.samples && block.last_time < offcpu::PLACEHOLDER_TIME);
+    let first = real.clone().map(|block| block.first_time).min().filter(|&first| first > 0)?;
+    Some((first, real.map(|block| block.last_time).max()?))
+}
+
+/// Gives each CPU a part, and deals the threads of samples without a CPU out to a few more.
+#[derive(Default)]
+struct Parts {
+    /// The CPU of each part after [`OTHERS`].
+    cpus: Vec<Option<u32>>,
+    by_cpu: HashMap<u32, usize>,
+    by_thread: HashMap<i32, usize>,
+    thread_parts: Vec<usize>,
+}
+
+impl Parts {
+    #[inline]
+    fn of(&mut self, origin: &Origin) -> usize {
+        let mut add = |cpu| {
+            self.cpus.push(cpu);
+            self.cpus.len()
+        };
+        if let Some(cpu) = origin.cpu.filter(|&cpu| u64::from(cpu) < limits::CPUS) {
+            return *self.by_cpu.entry(cpu).or_insert_with(|| add(Some(cpu)));
+        }
+        let turn = self.by_thread.len() % THREAD_PARTS;
+        *self.by_thread.entry(origin.tid).or_insert_with(|| {
+            if turn == self.thread_parts.len() {
+                self.thread_parts.push(add(None));
+            }
+            self.thread_parts[turn]
+        })
+    }
+
+    /// Each part's number and CPU, in the order of the file.
+    fn in_order(&self) -> Vec<(usize, Option<u32>)> {
+        let mut parts: Vec<_> = (OTHERS + 1..).zip(self.cpus.iter().copied()).collect();
+        parts.sort_by_key(|&(_, cpu)| cpu.unwrap_or(u32::MAX));
+        parts
+    }
+}
+
+struct Rewriter<'a> {
+    header: &'a Header,
+    is_split: bool,
+    /// Whether round markers mean anything, should the records keep their order.
+    keeps_rounds: bool,
+    blocks: BlockWriter,
+    sorter: Sorter,
+    chains: Chains,
+    parts: Parts,
+    /// The offset and size of each AUXTRACE record, as its feature lists them.
+    aux_table: Vec<[u64; 2]>,
+    /// For each event, like `totals`.
+    is_embedded: Vec<bool>,
+    totals: Vec<Total>,
+}
+
+impl Rewriter<'_> {
+    #[inline]
+    fn take(
+        &mut self,
+        record: Record<'_>,
+        damaged: impl Fn(&dyn std::fmt::Display) -> crate::Error,
+    ) -> Result<(), RewriteError> {
+        let origin = match record.kind {
+            // What these told is in the header now.
+            kind::ATTR | kind::EVENT_TYPE | kind::TRACING_DATA | kind::FEATURE => return Ok(()),
+            kind::FINISHED_ROUND if self.is_split || !self.keeps_rounds => return Ok(()),
+            _ => self.header.events.origin(record).map_err(|cause| damaged(&cause))?,
+        };
+        if record.kind == kind::SAMPLE {
+            let sample = decode(
+                &self.header.events[origin.event].attr,
+                self.is_embedded[origin.event],
+                record,
+            );
+            let total = &mut self.totals[origin.event];
+            total.samples += 1;
+            total.period =
+                total.period.wrapping_add(sample.map_err(|cause| damaged(&cause))?.period);
+        }
+        let time = order(record, &origin);
+        if !self.is_split {
+            self.blocks.add(record.bytes, time)?;
+        } else if record.kind == kind::SAMPLE {
+            self.sorter.add(self.parts.of(&origin), time, record.bytes)?;
+        } else if record.kind == kind::CALLCHAIN_DEFERRED
+            && let Some(Body::DeferredChain { cookie, chain }) =
+                Body::parse(record).map_err(|cause| damaged(&cause))?
+        {
+            self.chains.add(origin, cookie, chain)?;
+        } else if time == 0 {
+            // These come first in any case, and AUX data must follow the record that describes it.
+            self.blocks.add(record.bytes, time)?;
+        } else {
+            self.sorter.add(OTHERS, time, record.bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Copies an AUXTRACE record with the payload that follows it.
+    fn carry_aux(
+        &mut self,
+        reader: &Reader,
+        record: Record<'_>,
+        place: Place,
+        position: usize,
+    ) -> Result<(), RewriteError> {
+        let metadata = self.header.metadata.as_ref().filter(|_| place.file == 0);
+        let file_size = metadata.ok_or(RewriteError::AuxData)?.len();
+        let start = place.offset + (position + record.bytes.len()) as u64;
+        let end = start.saturating_add(Cursor::new(record.body()).u64().unwrap_or(u64::MAX));
+        if end > file_size {
+            // The reader reports the cut.
+            return Ok(());
+        }
+        let offset = self.blocks.add_aux(|writer| {
+            writer.write_plain(record.bytes)?;
+            for at in (start..end).step_by(AUX_PIECE_BYTES as usize) {
+                let mut piece = vec![0; AUX_PIECE_BYTES.min(end - at) as usize];
+                reader.storage().read_bytes(&mut piece, at)?;
+                writer.write_plain(&piece)?;
+            }
+            Ok::<_, RewriteError>(())
+        })?;
+        self.aux_table.push([offset, record.bytes.len() as u64]);
+        Ok(())
+    }
+
+    fn write_parts(&mut self) -> io::Result<()> {
+        let Self { header, blocks, sorter, chains, parts, is_embedded, .. } = self;
+        let events = &header.events;
+        sorter.end_all_runs()?;
+        chains.seal()?;
+        let place = |record: Record<'_>| {
+            // Every record was placed once before it was sorted.
+            let origin = events.origin(record).unwrap_or_default();
+            (order(record, &origin), origin)
+        };
+        sorter.merge(OTHERS, place, |record, time, _| blocks.add(record.bytes, time).map(drop))?;
+        for (number, cpu) in parts.in_order() {
+            blocks.start_samples(cpu)?;
+            sorter.merge(number, place, |record, time, origin| {
+                let attr = &events[origin.event].attr;
+                let joined = chains.join(attr, record)?;
+                let block = blocks.add(joined.as_deref().unwrap_or(record.bytes), time)?;
+                block.add_thread(origin.tid as u32);
+                if is_embedded[origin.event]
+                    && let Ok(wait) = decode(attr, true, record)
+                {
+                    block.add_thread(wait.tid as u32);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The time by which a record is sorted. To perf, all ones is one more way to say "none".
+#[inline]
+fn order(record: Record<'_>, origin: &Origin) -> u64 {
+    if origin.time == u64::MAX && record.kind != kind::SAMPLE { 0 } else { origin.time }
+}
+
+#[inline]
+fn decode<'a>(attr: &Attr, is_embedded: bool, record: Record<'a>) -> Result<Sample<'a>, TooShort> {
+    let mut sample = Sample::parse(attr, record)?;
+    if is_embedded {
+        offcpu::unpack(&mut sample)?;
+    }
+    Ok(sample)
+}

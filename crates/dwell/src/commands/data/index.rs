@@ -1,0 +1,122 @@
+//! `dwell data index`.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use dwell_format::Reader;
+use dwell_format::index::{self, RewriteError, Rewritten};
+use dwell_format::output::PendingFile;
+
+use crate::notice;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dwell data index -i perf.data -o indexed.data
+  dwell data index -z && dwell script -i perf.data.out --time 50%-51%")]
+pub struct Args {
+    /// The recording: a file, a directory, or - for standard input
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    input: PathBuf,
+    /// The indexed recording [default: the input's name with .out]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Replace the output, and read another user's recording
+    #[arg(short, long)]
+    force: bool,
+    /// List the parts of the result
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+    /// Compress each block with zstd, at this level
+    #[arg(
+        short = 'z',
+        long,
+        value_name = "LEVEL",
+        num_args = 0..=1,
+        default_missing_value = "1",
+        value_parser = clap::value_parser!(i32).range(1..=22)
+    )]
+    compression_level: Option<i32>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let output = match args.output {
+        Some(output) => output,
+        None => default_output(&args.input)?,
+    };
+    let cannot_read = || format!("cannot read {}", args.input.display());
+    let cannot_write = || format!("cannot write {}", output.display());
+    let mut reader = Reader::open(&args.input).with_context(cannot_read)?;
+    ensure!(
+        output != Path::new("-") && !output.metadata().is_ok_and(|existing| !existing.is_file()),
+        "an index can be written only to a file, which {} is not; name one with -o",
+        output.display()
+    );
+    super::check_output(&output, &args.input, reader.header(), args.force)?;
+
+    // A recording holds kernel addresses and stack contents, so the copy is no more public.
+    let mode =
+        reader.header().metadata.as_ref().map_or(0o600, |input| input.mode() & 0o666 | 0o600);
+    let pending = PendingFile::create(&output, mode).with_context(cannot_write)?;
+    let options = index::Options {
+        zstd_level: args.compression_level,
+        scratch_directory: super::parent(&output),
+    };
+    let result = index::rewrite(&mut reader, pending.file(), &options, |_| {});
+    let rewritten = match result {
+        Ok(rewritten) => rewritten,
+        Err(RewriteError::Output(error)) => return Err(error).with_context(cannot_write),
+        Err(error) => return Err(error).with_context(cannot_read),
+    };
+    pending.file().sync_data().and_then(|()| pending.commit()).with_context(cannot_write)?;
+
+    reader.warnings().iter().for_each(notice);
+    let unread = &reader.header().unread_features;
+    if !unread.is_empty() {
+        notice(format_args!("left out the features {unread:?}, which cannot be read"));
+    }
+    report(&rewritten, &output, args.verbose > 0);
+    Ok(())
+}
+
+fn default_output(input: &Path) -> anyhow::Result<PathBuf> {
+    let Some(name) = input.file_name().filter(|name| *name != "-") else {
+        bail!("the input has no name to derive the output's from; give one with -o");
+    };
+    let mut name = name.to_owned();
+    name.push(".out");
+    Ok(input.with_file_name(name))
+}
+
+fn report(rewritten: &Rewritten, output: &Path, is_verbose: bool) {
+    let Rewritten { index, aux_bytes, size, is_split } = rewritten;
+    if !is_split {
+        notice("not every record has a time, so they keep their order and filters cannot skip any");
+    }
+    if *aux_bytes > 0 {
+        notice(format_args!("carried over {aux_bytes} bytes of AUX data"));
+    }
+    let parts = index.blocks.chunk_by(|a, b| a.part == b.part);
+    for blocks in parts.clone().filter(|_| is_verbose) {
+        let content = match (blocks[0].samples, blocks[0].cpu) {
+            (false, _) => "records".to_owned(),
+            (true, Some(cpu)) => format!("samples of CPU {cpu}"),
+            (true, None) => "samples split by thread".to_owned(),
+        };
+        let count: u64 = blocks.iter().map(|block| u64::from(block.count)).sum();
+        let bytes: u64 = blocks.iter().map(|block| block.size).sum();
+        notice(format_args!(
+            "part {}: {count} {content}, {} blocks, {bytes} bytes at {:#x}",
+            blocks[0].part,
+            blocks.len(),
+            blocks[0].offset
+        ));
+    }
+    notice(format_args!(
+        "wrote {} ({} samples in {} parts, {:.1} MB)",
+        output.display(),
+        index.totals.iter().map(|total| total.samples).sum::<u64>(),
+        parts.filter(|blocks| blocks[0].samples || !is_split).count(),
+        *size as f64 / 1e6
+    ));
+}
