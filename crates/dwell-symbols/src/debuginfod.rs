@@ -137,6 +137,8 @@ impl Context {
 }
 
 fn agent(url: &str, timeout: Duration) -> ureq::Agent {
+    // Deprecated for lacking post-quantum key exchange, which public files do not call for.
+    #[allow(deprecated)]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build();
     let uri = url.parse::<ureq::http::Uri>().unwrap_or_default();

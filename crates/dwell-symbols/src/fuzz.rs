@@ -34,8 +34,8 @@ pub fn kallsyms(bytes: &[u8]) {
     }
 }
 
-pub fn demangle(bytes: &[u8]) {
-    crate::demangle::display_name(bytes);
+pub fn demangle(bytes: &[u8]) -> Arc<str> {
+    crate::demangle::display_name(bytes)
 }
 
 /// Names, lines and unwinding at offsets all over an ELF file, whose bytes also serve as the stack.
@@ -63,7 +63,14 @@ pub fn elf(bytes: &[u8]) {
         for machine in [Machine::X86_64, Machine::Aarch64] {
             let registers = Registers::minimal(machine, offset, 0x1000, 0x1040);
             let stack = &bytes[..bytes.len().min(512)];
-            unwinder.unwind_with_rules(&registers, stack, &space, &mut Vec::new(), &mut Vec::new());
+            unwinder.unwind(&registers, stack, &space, &mut Vec::new());
+            unwinder.unwind_with_rules(
+                &registers,
+                |_| None,
+                &space,
+                &mut Vec::new(),
+                &mut Vec::new(),
+            );
         }
     }
 }

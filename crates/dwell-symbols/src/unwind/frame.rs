@@ -10,27 +10,26 @@ use super::rule::{Cfa, Row, Rule, Value};
 const LARGEST_STACK: u64 = 16 << 20;
 const LONGEST_EXPRESSION: u32 = 256;
 
-/// A copy of the stack, from the sampled stack pointer upwards.
-struct Stack<'a> {
+/// What was copied of the thread's memory.
+struct Stack<M> {
+    /// The sampled stack pointer.
     start: u64,
-    bytes: &'a [u8],
+    word_at: M,
 }
 
-impl Stack<'_> {
+impl<M: Fn(u64) -> Option<u64>> Stack<M> {
     fn read(&self, address: u64) -> Result<u64, End> {
-        let offset = address.wrapping_sub(self.start);
-        match self.bytes.get(offset as usize..).and_then(<[u8]>::first_chunk) {
-            Some(word) => Ok(u64::from_le_bytes(*word)),
-            None if offset < LARGEST_STACK => Err(End::Cut { needed: offset + 8 }),
-            None => Err(End::Failed),
-        }
+        (self.word_at)(address).ok_or_else(|| match address.wrapping_sub(self.start) {
+            offset @ ..LARGEST_STACK => End::Cut { needed: offset + 8 },
+            _ => End::Failed,
+        })
     }
 }
 
 /// The frame that a walk has reached.
-pub(super) struct Frame<'a> {
+pub(super) struct Frame<M> {
     machine: &'static Description,
-    stack: Stack<'a>,
+    stack: Stack<M>,
     pub registers: Registers,
     /// False for the sampled frame and for one that a signal interrupted.
     pub is_return_address: bool,
@@ -38,11 +37,11 @@ pub(super) struct Frame<'a> {
     is_sp_estimated: bool,
 }
 
-impl<'a> Frame<'a> {
-    pub fn sampled(registers: &Registers, bytes: &'a [u8]) -> Self {
+impl<M: Fn(u64) -> Option<u64>> Frame<M> {
+    pub fn sampled(registers: &Registers, word_at: M) -> Self {
         Self {
             machine: registers.machine.description(),
-            stack: Stack { start: registers.sp(), bytes },
+            stack: Stack { start: registers.sp(), word_at },
             registers: registers.clone(),
             is_return_address: false,
             is_sp_estimated: false,
@@ -149,7 +148,8 @@ impl<'a> Frame<'a> {
         if record == 0 && self.is_return_address {
             return Err(End::Complete);
         }
-        if record < self.registers.sp() || record % 8 != 0 {
+        // The chain may hop to another stack, as Go's does, but never down this one.
+        if (self.stack.start..self.registers.sp()).contains(&record) || record % 8 != 0 {
             return Err(End::Failed);
         }
         let pc = self.stack.read(record.wrapping_add(8))?;

@@ -67,31 +67,36 @@ impl Unwinder {
         space: &impl AddressSpace,
         chain: &mut Vec<u64>,
     ) -> End {
-        self.walk(Frame::sampled(registers, stack), space, chain, |_, _| {})
+        let start = registers.sp();
+        let word_at = |address: u64| {
+            let word = stack.get(address.wrapping_sub(start) as usize..)?.first_chunk()?;
+            Some(u64::from_le_bytes(*word))
+        };
+        self.walk(Frame::sampled(registers, word_at), space, chain, |_, _| {})
     }
 
-    /// Also appends the rule of each frame.
+    /// Also appends the rule of each frame. Memory may be in pieces, so it is read by the word.
     pub fn unwind_with_rules(
         &mut self,
         registers: &Registers,
-        stack: &[u8],
+        word_at: impl Fn(u64) -> Option<u64>,
         space: &impl AddressSpace,
         chain: &mut Vec<u64>,
         steps: &mut Vec<Step>,
     ) -> End {
         let machine = registers.machine.description();
-        self.walk(Frame::sampled(registers, stack), space, chain, |frame, rule| {
+        self.walk(Frame::sampled(registers, word_at), space, chain, |frame, rule| {
             let (address, is_return_address) = (frame.registers.pc, frame.is_return_address);
             steps.push(Step { address, is_return_address, rule: rule.simplified(machine) });
         })
     }
 
-    fn walk(
+    fn walk<M: Fn(u64) -> Option<u64>>(
         &mut self,
-        mut frame: Frame<'_>,
+        mut frame: Frame<M>,
         space: &impl AddressSpace,
         chain: &mut Vec<u64>,
-        mut observe: impl FnMut(&Frame<'_>, &Rule),
+        mut observe: impl FnMut(&Frame<M>, &Rule),
     ) -> End {
         if self.rules.len() > MOST_RULES {
             self.rules.clear();
