@@ -92,11 +92,21 @@ impl Piece {
 
 /// The registers from which a copy is to be unwound.
 #[derive(Clone, Debug)]
-pub enum CopyStart {
-    /// The top of the stack: a mask and values, as in a perf sample.
-    Top { mask: u64, values: Vec<u64> },
-    /// The frame at which the kernel's own walk stopped.
-    Frame { pc: u64, sp: u64, fp: u64, link: u64, is_return_address: bool },
+pub struct CopyStart {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    pub link: u64,
+    pub is_return_address: bool,
+    /// At the top of the stack: a mask and values, as in a perf sample.
+    pub all_registers: Option<(u64, Vec<u64>)>,
+}
+
+impl CopyStart {
+    /// Whether this is the frame at which the kernel's own walk stopped.
+    pub fn is_resumed(&self) -> bool {
+        self.all_registers.is_none()
+    }
 }
 
 /// A stack that the kernel had no rules to walk.
@@ -172,11 +182,13 @@ impl Decoder {
         let (header, piece) = decode_pages(record)?;
         let early = self.early_pieces.extract_if(.., |(serial, _)| *serial == header.serial);
         let pieces = std::iter::once(piece).chain(early.map(|(_, piece)| piece)).collect();
-        let start = if header.is_resumed == 0 {
-            perf_registers(&header.registers)
-        } else {
-            let copy_header { pc, sp, fp, link, .. } = header;
-            CopyStart::Frame { pc, sp, fp, link, is_return_address: header.is_return_address != 0 }
+        let start = CopyStart {
+            pc: header.pc,
+            sp: header.sp,
+            fp: header.fp,
+            link: header.link,
+            is_return_address: header.is_return_address != 0,
+            all_registers: (header.is_resumed == 0).then(|| perf_registers(&header.registers)),
         };
         Some(StackCopy {
             serial: header.serial,
@@ -191,13 +203,13 @@ impl Decoder {
 }
 
 /// Puts the kernel's `pt_regs` in the order of perf's register numbers.
-fn perf_registers(saved: &[u64]) -> CopyStart {
+fn perf_registers(saved: &[u64]) -> (u64, Vec<u64>) {
     if cfg!(target_arch = "x86_64") {
         // ax, bx, cx, dx, si, di, bp, sp, ip; then, as numbers 16 to 23, r8 to r15.
         const PLACES: [usize; 17] = [10, 5, 11, 12, 13, 14, 4, 19, 16, 9, 8, 7, 6, 3, 2, 1, 0];
-        CopyStart::Top { mask: 0xff_01ff, values: PLACES.map(|place| saved[place]).to_vec() }
+        (0xff_01ff, PLACES.map(|place| saved[place]).to_vec())
     } else {
-        CopyStart::Top { mask: (1 << saved.len()) - 1, values: saved.to_vec() }
+        ((1 << saved.len()) - 1, saved.to_vec())
     }
 }
 

@@ -24,8 +24,6 @@ pub enum Rule {
         fp: i32,
     },
     Outermost,
-    /// The stack cannot be followed past this frame.
-    DeadEnd,
     /// Only user space can follow it.
     NeedsCopy,
 }
@@ -44,7 +42,6 @@ impl Rule {
             }
             Self::FramePointer => Some(only(rule_kind::RULE_FRAME_POINTER)),
             Self::Outermost => Some(only(rule_kind::RULE_OUTERMOST)),
-            Self::DeadEnd => Some(only(rule_kind::RULE_DEAD_END)),
             Self::NeedsCopy => None,
         };
         let rule { cfa_offset, fp_offset, return_offset, kind } =

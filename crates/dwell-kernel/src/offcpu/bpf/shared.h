@@ -31,7 +31,6 @@ enum rule_kind {
     // Like RULE_FROM_SP, but the caller's sp is stored at the CFA, and the next pc is exact.
     RULE_SIGNAL,
     RULE_OUTERMOST,
-    RULE_DEAD_END,
     RULE_NEEDS_COPY,
 };
 

@@ -70,14 +70,15 @@ static long walk_frame(u64 depth, struct walk *walk) {
     struct rule rule = found.fields;
     if (rule.kind == RULE_NONE || rule.kind == RULE_NEEDS_COPY) return end_walk(thread, END_COPIED);
 
-    // Readers look every caller up one byte early, which an interrupted pc must make up for.
-    thread->frames[depth] = cursor->pc + (depth && !cursor->is_return_address);
+    // Readers look every caller up one byte early, which an address that no call precedes must
+    // make up for.
+    bool is_exact = !cursor->is_return_address || rule.kind == RULE_SIGNAL;
+    thread->frames[depth] = cursor->pc + (depth && is_exact);
     thread->wait.user_frames = depth + 1;
     thread->wait.key.stack = mix(thread->wait.key.stack ^ cursor->pc);
     if (rule.kind == RULE_OUTERMOST) return end_walk(thread, END_COMPLETE);
-    if (rule.kind == RULE_DEAD_END) return 1;
     if (rule.kind == RULE_FRAME_POINTER) {
-        if (!cursor->fp) return end_walk(thread, END_COMPLETE);
+        if (!cursor->fp) return end_walk(thread, cursor->is_return_address ? END_COMPLETE : END_CUT);
         rule = (struct rule){.kind = RULE_FROM_FP, .cfa_offset = 16, .fp_offset = -16, .return_offset = -1};
     }
 

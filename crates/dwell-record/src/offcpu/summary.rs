@@ -1,0 +1,43 @@
+//! What a recording of waits came to, and what it missed.
+
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub samples: u64,
+    /// Samples whose stack does not reach its root.
+    pub cut: u64,
+    /// Nanoseconds that count without their stack.
+    pub(super) ring_full_time: u64,
+    /// Nanoseconds that count without their stack or their thread.
+    pub(super) totals_full_time: u64,
+    pub(super) unfollowed_threads: u64,
+    pub(super) unfinished_waits: u64,
+    pub(super) failure: Option<String>,
+}
+
+impl Summary {
+    /// A phrase for each cause of loss.
+    pub fn losses(&self) -> Vec<String> {
+        let time = |nanoseconds: u64| format!("{:.3} ms", nanoseconds as f64 / 1e6);
+        let mut losses = Vec::new();
+        if self.ring_full_time > 0 {
+            let time = time(self.ring_full_time);
+            losses.push(format!("{time} of waits lost their stacks to a full ring (try -m 128M)"));
+        }
+        if self.totals_full_time > 0 {
+            let time = time(self.totals_full_time);
+            losses.push(format!(
+                "{time} of waits lost their stacks and threads to a full ring and a full table of totals (try -m 128M)"
+            ));
+        }
+        if self.unfollowed_threads > 0 {
+            let count = self.unfollowed_threads;
+            losses.push(format!("the waits of {count} threads are missing: the kernel had no memory to follow them"));
+        }
+        if self.unfinished_waits > 0 {
+            let count = self.unfinished_waits;
+            losses.push(format!("{count} waits are missing: the kernel did not report their end"));
+        }
+        losses.extend(self.failure.clone());
+        losses
+    }
+}
