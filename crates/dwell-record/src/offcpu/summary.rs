@@ -1,10 +1,12 @@
 //! What a recording of waits came to, and what it missed.
 
+use dwell_kernel::offcpu::MAX_FRAMES;
+
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub samples: u64,
     /// Samples whose stack does not reach its root.
-    pub cut: u64,
+    pub(super) cut: u64,
     /// Nanoseconds that count without their stack.
     pub(super) ring_full_time: u64,
     /// Nanoseconds that count without their stack or their thread.
@@ -19,6 +21,10 @@ impl Summary {
     pub fn losses(&self) -> Vec<String> {
         let time = |nanoseconds: u64| format!("{:.3} ms", nanoseconds as f64 / 1e6);
         let mut losses = Vec::new();
+        if self.cut > 0 {
+            let count = self.cut;
+            losses.push(format!("{count} samples of waits have cut stacks (over {MAX_FRAMES} frames, or code without unwind tables)"));
+        }
         if self.ring_full_time > 0 {
             let time = time(self.ring_full_time);
             losses.push(format!("{time} of waits lost their stacks to a full ring (try -m 128M)"));
