@@ -5,6 +5,8 @@ mod deferred;
 mod rewrite;
 mod sorter;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use rewrite::{Options, RewriteError, Rewritten, rewrite};
 pub use table::{Block, Index, Total, Unusable};

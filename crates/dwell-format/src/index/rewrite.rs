@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 use hashbrown::HashMap;
@@ -13,12 +14,14 @@ use super::{Block, Index, Total};
 use crate::attr::field;
 use crate::cursor::{Cursor, put_words};
 use crate::features::bit;
-use crate::record::{Body, Record, kind};
+use crate::record::{Body, Record, kind, records};
 use crate::{Attr, TooShort, limits, offcpu};
-use crate::{Features, Header, Origin, Place, Reader, Sample, WriteOptions, Writer};
+use crate::{Features, Header, Origin, Place, Reader, Sample, Storage, WriteOptions, Writer};
 
 /// perf slows down with every part that it must merge.
 const THREAD_PARTS: usize = 64;
+/// A stretch of this size is read again from the input rather than copied to the scratch file.
+const LONG_STRETCH: usize = 16 << 10;
 const AUX_PIECE_BYTES: u64 = 1 << 20;
 /// The sorter's number for the records that are not samples.
 const OTHERS: usize = 0;
@@ -67,6 +70,8 @@ pub fn rewrite(
     let is_timed = |event: &crate::Event| event.attr.samples(field::TIME);
     let mut rewriter = Rewriter {
         header: &header,
+        input: reader.storage().clone(),
+        stretch: Stretch::default(),
         is_split: header.events.are_timed() && header.events.iter().all(is_timed),
         keeps_rounds: header.events.are_timed() && header.events.iter().any(is_timed),
         blocks: BlockWriter::new(writer, options.zstd_level),
@@ -79,12 +84,15 @@ pub fn rewrite(
     };
     while let Some(block) = reader.next_block()? {
         for (position, record) in block.records() {
-            if record.kind == kind::AUXTRACE {
-                rewriter.carry_aux(reader, record, block.place(), position)?;
+            if record.kind == kind::SAMPLE {
+                rewriter.take_sample(&block, position, record)?;
+            } else if record.kind == kind::AUXTRACE {
+                rewriter.carry_aux(record, block.place(), position)?;
             } else {
-                rewriter.take(record, |cause| block.damaged(position, cause))?;
+                rewriter.take_other(&block, position, record)?;
             }
         }
+        rewriter.end_stretch(&block)?;
         progress(reader);
     }
     rewriter.write_parts()?;
@@ -95,6 +103,10 @@ pub fn rewrite(
     let (writer, blocks) = blocks.finish()?;
     let index = Index::new(blocks, totals, output, start..writer.offset())?;
     let mut features = header.features.clone();
+    // Some old recordings have an empty CPUDESC, after which perf reads no further feature.
+    if features.get(bit::CPUDESC).is_some_and(<[u8]>::is_empty) {
+        features.set_string(bit::CPUDESC, "");
+    }
     features.set(bit::INDEX, index.encode());
     if let Some((first, last)) =
         sample_times(&index.blocks).filter(|_| features.sample_times().is_none())
@@ -155,8 +167,18 @@ impl Parts {
     }
 }
 
+/// Samples of one part that follow each other in a block of the input, and in time.
+#[derive(Default)]
+struct Stretch {
+    part: usize,
+    place: Range<usize>,
+    times: Vec<u64>,
+}
+
 struct Rewriter<'a> {
     header: &'a Header,
+    input: Storage,
+    stretch: Stretch,
     is_split: bool,
     /// Whether round markers mean anything, should the records keep their order.
     keeps_rounds: bool,
@@ -173,36 +195,70 @@ struct Rewriter<'a> {
 
 impl Rewriter<'_> {
     #[inline]
-    fn take(
+    fn take_sample(
         &mut self,
+        block: &crate::Block,
+        position: usize,
         record: Record<'_>,
-        damaged: impl Fn(&dyn std::fmt::Display) -> crate::Error,
+    ) -> Result<(), RewriteError> {
+        let events = &self.header.events;
+        let origin = events.origin(record).map_err(|cause| block.damaged(position, cause))?;
+        let sample = decode(&events[origin.event].attr, self.is_embedded[origin.event], record);
+        let period = sample.map_err(|cause| block.damaged(position, cause))?.period;
+        let total = &mut self.totals[origin.event];
+        *total = Total { samples: total.samples + 1, period: total.period.wrapping_add(period) };
+        if !self.is_split {
+            self.blocks.add(record.bytes, origin.time)?;
+            return Ok(());
+        }
+        let (part, stretch) = (self.parts.of(&origin), &self.stretch);
+        let is_in_order = stretch.times.last().is_some_and(|&last| last <= origin.time);
+        if !(is_in_order && stretch.part == part && stretch.place.end == position) {
+            self.end_stretch(block)?;
+            (self.stretch.part, self.stretch.place.start) = (part, position);
+        }
+        self.stretch.place.end = position + record.bytes.len();
+        self.stretch.times.push(origin.time);
+        Ok(())
+    }
+
+    fn end_stretch(&mut self, block: &crate::Block) -> io::Result<()> {
+        let Stretch { part, place, times } = &mut self.stretch;
+        let Some(&first_time) = times.first() else { return Ok(()) };
+        let source = block.place();
+        if place.len() >= LONG_STRETCH && source.file == 0 && self.input.holds(source) {
+            let start = source.offset + place.start as u64;
+            self.sorter.refer(*part, first_time, start..start + place.len() as u64)?;
+        } else {
+            for (record, &time) in records(&block.bytes()[place.clone()]).zip(&*times) {
+                self.sorter.add(*part, time, record.bytes)?;
+            }
+        }
+        times.clear();
+        Ok(())
+    }
+
+    fn take_other(
+        &mut self,
+        block: &crate::Block,
+        position: usize,
+        record: Record<'_>,
     ) -> Result<(), RewriteError> {
         let origin = match record.kind {
             // What these told is in the header now.
             kind::ATTR | kind::EVENT_TYPE | kind::TRACING_DATA | kind::FEATURE => return Ok(()),
             kind::FINISHED_ROUND if self.is_split || !self.keeps_rounds => return Ok(()),
-            _ => self.header.events.origin(record).map_err(|cause| damaged(&cause))?,
+            _ => {
+                self.header.events.origin(record).map_err(|cause| block.damaged(position, cause))?
+            }
         };
-        if record.kind == kind::SAMPLE {
-            let sample = decode(
-                &self.header.events[origin.event].attr,
-                self.is_embedded[origin.event],
-                record,
-            );
-            let total = &mut self.totals[origin.event];
-            total.samples += 1;
-            total.period =
-                total.period.wrapping_add(sample.map_err(|cause| damaged(&cause))?.period);
-        }
-        let time = order(record, &origin);
+        // To perf, all ones is one more way to say that there is no time.
+        let time = if origin.time == u64::MAX { 0 } else { origin.time };
         if !self.is_split {
             self.blocks.add(record.bytes, time)?;
-        } else if record.kind == kind::SAMPLE {
-            self.sorter.add(self.parts.of(&origin), time, record.bytes)?;
         } else if record.kind == kind::CALLCHAIN_DEFERRED
             && let Some(Body::DeferredChain { cookie, chain }) =
-                Body::parse(record).map_err(|cause| damaged(&cause))?
+                Body::parse(record).map_err(|cause| block.damaged(position, cause))?
         {
             self.chains.add(origin, cookie, chain)?;
         } else if time == 0 {
@@ -217,7 +273,6 @@ impl Rewriter<'_> {
     /// Copies an AUXTRACE record with the payload that follows it.
     fn carry_aux(
         &mut self,
-        reader: &Reader,
         record: Record<'_>,
         place: Place,
         position: usize,
@@ -234,7 +289,7 @@ impl Rewriter<'_> {
             writer.write_plain(record.bytes)?;
             for at in (start..end).step_by(AUX_PIECE_BYTES as usize) {
                 let mut piece = vec![0; AUX_PIECE_BYTES.min(end - at) as usize];
-                reader.storage().read_bytes(&mut piece, at)?;
+                self.input.read_bytes(&mut piece, at)?;
                 writer.write_plain(&piece)?;
             }
             Ok::<_, RewriteError>(())
@@ -243,20 +298,22 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    fn write_parts(&mut self) -> io::Result<()> {
-        let Self { header, blocks, sorter, chains, parts, is_embedded, .. } = self;
+    fn write_parts(&mut self) -> Result<(), RewriteError> {
+        let Self { header, input, blocks, sorter, chains, parts, is_embedded, .. } = self;
         let events = &header.events;
         sorter.end_all_runs()?;
         chains.seal()?;
         let place = |record: Record<'_>| {
             // Every record was placed once before it was sorted.
             let origin = events.origin(record).unwrap_or_default();
-            (order(record, &origin), origin)
+            (origin.time, origin)
         };
-        sorter.merge(OTHERS, place, |record, time, _| blocks.add(record.bytes, time).map(drop))?;
+        sorter.merge(OTHERS, input, place, |record, time, _| {
+            blocks.add(record.bytes, time).map(drop)
+        })?;
         for (number, cpu) in parts.in_order() {
             blocks.start_samples(cpu)?;
-            sorter.merge(number, place, |record, time, origin| {
+            sorter.merge(number, input, place, |record, time, origin| {
                 let attr = &events[origin.event].attr;
                 let joined = chains.join(attr, record)?;
                 let block = blocks.add(joined.as_deref().unwrap_or(record.bytes), time)?;
@@ -271,12 +328,6 @@ impl Rewriter<'_> {
         }
         Ok(())
     }
-}
-
-/// The time by which a record is sorted. To perf, all ones is one more way to say "none".
-#[inline]
-fn order(record: Record<'_>, origin: &Origin) -> u64 {
-    if origin.time == u64::MAX && record.kind != kind::SAMPLE { 0 } else { origin.time }
 }
 
 #[inline]

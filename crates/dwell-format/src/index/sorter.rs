@@ -1,6 +1,6 @@
 //! Sorts records into parts, and each part by time, in bounded memory.
 //!
-//! Sorted runs go to one scratch file. A recording is nearly in order already, so only a few runs
+//! Sorted runs go to one scratch file, unless the input already holds them as they are. A recording is nearly in order already, so only a few runs
 //! of a part overlap in time, and the merge holds no others.
 
 use std::cmp::Reverse;
@@ -10,6 +10,8 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use super::RewriteError;
+use crate::Storage;
 use crate::record::Record;
 
 const RUN_BYTES: usize = 1 << 20;
@@ -21,6 +23,7 @@ const PIECE_BYTES: u64 = 32 << 10;
 struct Run {
     place: Range<u64>,
     first_time: u64,
+    is_in_input: bool,
 }
 
 #[derive(Default)]
@@ -45,9 +48,7 @@ impl Sorter {
 
     #[inline]
     pub fn add(&mut self, number: usize, time: u64, record: &[u8]) -> io::Result<()> {
-        if number >= self.parts.len() {
-            self.parts.resize_with(number + 1, Part::default);
-        }
+        self.make_part(number);
         let part = &mut self.parts[number];
         let start = part.bytes.len() as u32;
         part.bytes.extend_from_slice(record);
@@ -57,6 +58,21 @@ impl Sorter {
             self.end_run(number)?;
         }
         if self.held >= HELD_BYTES { self.end_all_runs() } else { Ok(()) }
+    }
+
+    /// Adds records that lie in time order at `place` in the input.
+    pub fn refer(&mut self, number: usize, first_time: u64, place: Range<u64>) -> io::Result<()> {
+        self.make_part(number);
+        self.end_run(number)?;
+        self.parts[number].runs.push(Run { place, first_time, is_in_input: true });
+        Ok(())
+    }
+
+    #[inline]
+    fn make_part(&mut self, number: usize) {
+        if number >= self.parts.len() {
+            self.parts.resize_with(number + 1, Part::default);
+        }
     }
 
     fn end_run(&mut self, number: usize) -> io::Result<()> {
@@ -74,7 +90,7 @@ impl Sorter {
         let start = self.written;
         self.written += bytes.len() as u64;
         self.held -= bytes.len();
-        runs.push(Run { place: start..self.written, first_time });
+        runs.push(Run { place: start..self.written, first_time, is_in_input: false });
         bytes.clear();
         records.clear();
         // A few parts keep their buffers, which saves page faults. Thousands must not.
@@ -93,9 +109,10 @@ impl Sorter {
     pub fn merge<T>(
         &mut self,
         number: usize,
+        input: &Storage,
         place: impl Fn(Record<'_>) -> (u64, T),
         mut visit: impl FnMut(Record<'_>, u64, T) -> io::Result<()>,
-    ) -> io::Result<()> {
+    ) -> Result<(), RewriteError> {
         let runs = self.parts.get_mut(number).map(|part| std::mem::take(&mut part.runs));
         let runs = runs.unwrap_or_default();
         let mut next: BinaryHeap<_> =
@@ -106,7 +123,7 @@ impl Sorter {
             let cursor = &mut cursors[at];
             loop {
                 let Some(record) = Record::first(&cursor.bytes[cursor.position..]) else {
-                    if cursor.read_on(&self.scratch)? { continue } else { break }
+                    if cursor.read_on(&self.scratch, input)? { continue } else { break }
                 };
                 let (time, found) = place(record);
                 if rival.is_some_and(|rival| rival < (time, at)) {
@@ -123,17 +140,18 @@ impl Sorter {
 
 struct Cursor {
     unread: Range<u64>,
+    is_in_input: bool,
     bytes: Vec<u8>,
     position: usize,
 }
 
 impl Cursor {
     fn new(run: Run) -> Self {
-        Self { unread: run.place, bytes: Vec::new(), position: 0 }
+        Self { unread: run.place, is_in_input: run.is_in_input, bytes: Vec::new(), position: 0 }
     }
 
     /// False at the end of the run.
-    fn read_on(&mut self, scratch: &File) -> io::Result<bool> {
+    fn read_on(&mut self, scratch: &File, input: &Storage) -> Result<bool, RewriteError> {
         if self.unread.is_empty() {
             self.bytes = Vec::new();
             return Ok(false);
@@ -142,47 +160,12 @@ impl Cursor {
         let (kept, more) = (self.bytes.len(), PIECE_BYTES.min(self.unread.end - self.unread.start));
         self.bytes.reserve_exact(more as usize);
         self.bytes.resize(kept + more as usize, 0);
-        scratch.read_exact_at(&mut self.bytes[kept..], self.unread.start)?;
+        if self.is_in_input {
+            input.read_bytes(&mut self.bytes[kept..], self.unread.start)?;
+        } else {
+            scratch.read_exact_at(&mut self.bytes[kept..], self.unread.start)?;
+        }
         self.unread.start += more;
         Ok(true)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cursor::put_words;
-    use crate::record;
-
-    #[test]
-    fn overlapping_runs_merge_by_time_and_keep_ties_in_order() {
-        let mut sorter = Sorter::new(tempfile::tempfile().unwrap());
-        let mut expected = [Vec::new(), Vec::new()];
-        for serial in 0..20_000u64 {
-            let (part, time) = (serial as usize % 2, serial * 7919 % 1013);
-            let mut bytes = Vec::new();
-            record::encode(record::kind::SAMPLE, 0, &mut bytes, |out| {
-                put_words(out, &[time, serial]);
-                out.resize(if serial % 1000 == 0 { record::MAX_SIZE } else { 400 }, 0);
-            });
-            sorter.add(part, time, &bytes).unwrap();
-            expected[part].push((time, serial));
-        }
-        sorter.end_all_runs().unwrap();
-        for (part, mut expected) in expected.into_iter().enumerate() {
-            assert!(sorter.parts[part].runs.len() > 2);
-            let place = |record: Record<'_>| {
-                let words = crate::Words::from_bytes(record.body());
-                (words.get(0).unwrap(), words.get(1).unwrap())
-            };
-            let mut found = Vec::new();
-            let visit = |_: Record<'_>, time, serial| {
-                found.push((time, serial));
-                Ok(())
-            };
-            sorter.merge(part, place, visit).unwrap();
-            expected.sort();
-            assert_eq!(found, expected);
-        }
     }
 }
