@@ -13,9 +13,10 @@ use super::sorter::Sorter;
 use super::{Block, Index, Total};
 use crate::attr::field;
 use crate::cursor::{Cursor, put_words};
+use crate::events::LEADING_FIELDS;
 use crate::features::bit;
 use crate::record::{Body, Record, kind, records};
-use crate::{Attr, TooShort, limits, offcpu};
+use crate::{Attr, TooShort, Words, limits, offcpu};
 use crate::{Features, Header, Origin, Place, Reader, Sample, Storage, WriteOptions, Writer};
 
 /// perf slows down with every part that it must merge.
@@ -203,8 +204,8 @@ impl Rewriter<'_> {
     ) -> Result<(), RewriteError> {
         let events = &self.header.events;
         let origin = events.origin(record).map_err(|cause| block.damaged(position, cause))?;
-        let sample = decode(&events[origin.event].attr, self.is_embedded[origin.event], record);
-        let period = sample.map_err(|cause| block.damaged(position, cause))?.period;
+        let period = period(&events[origin.event].attr, self.is_embedded[origin.event], record)
+            .map_err(|cause| block.damaged(position, cause))?;
         let total = &mut self.totals[origin.event];
         *total = Total { samples: total.samples + 1, period: total.period.wrapping_add(period) };
         if !self.is_split {
@@ -319,7 +320,7 @@ impl Rewriter<'_> {
                 let block = blocks.add(joined.as_deref().unwrap_or(record.bytes), time)?;
                 block.add_thread(origin.tid as u32);
                 if is_embedded[origin.event]
-                    && let Ok(wait) = decode(attr, true, record)
+                    && let Ok(wait) = embedded_wait(attr, record)
                 {
                     block.add_thread(wait.tid as u32);
                 }
@@ -330,11 +331,21 @@ impl Rewriter<'_> {
     }
 }
 
+/// Parsing the whole sample would cost as much as all the rest of indexing.
 #[inline]
-fn decode<'a>(attr: &Attr, is_embedded: bool, record: Record<'a>) -> Result<Sample<'a>, TooShort> {
-    let mut sample = Sample::parse(attr, record)?;
+fn period(attr: &Attr, is_embedded: bool, record: Record<'_>) -> Result<u64, TooShort> {
     if is_embedded {
-        offcpu::unpack(&mut sample)?;
+        return Ok(embedded_wait(attr, record)?.period);
     }
-    Ok(sample)
+    if attr.sample_type & field::PERIOD == 0 {
+        return Ok(attr.sample_period);
+    }
+    // The period is the last of the leading fields.
+    let leading = LEADING_FIELDS.iter().fold(0, |mask, field| mask | field) & attr.sample_type;
+    Words::from_bytes(record.body()).get(leading.count_ones() as usize - 1).ok_or(TooShort)
+}
+
+fn embedded_wait<'a>(attr: &Attr, record: Record<'a>) -> Result<Sample<'a>, TooShort> {
+    let mut sample = Sample::parse(attr, record)?;
+    offcpu::unpack(&mut sample).map(|()| sample)
 }

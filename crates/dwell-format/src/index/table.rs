@@ -58,12 +58,14 @@ impl Block {
         Self { offset: 0, size: 0, count: 0, part, samples, cpu, first_time, last_time, threads }
     }
 
+    #[inline]
     pub(super) fn add_record(&mut self, time: u64) {
         self.first_time = if self.count == 0 { time } else { self.first_time.min(time) };
         self.last_time = self.last_time.max(time);
         self.count += 1;
     }
 
+    #[inline]
     pub(super) fn add_thread(&mut self, tid: u32) {
         for bit in filter_bits(tid) {
             self.threads[bit / 8] |= 1 << (bit % 8);
@@ -102,6 +104,7 @@ impl Block {
     }
 }
 
+#[inline]
 fn filter_bits(tid: u32) -> [usize; 2] {
     let hash = u64::from(tid).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     [(hash >> 54) as usize, (hash >> 44) as usize & 1023]
