@@ -16,6 +16,8 @@ use crate::library::Context;
 use crate::root::open_regular;
 
 const LARGEST_MAP: u64 = 1 << 30;
+const NO_MAP: &str = "generated code has no names without a /tmp/perf-PID.map; have the runtime \
+    write one, as `node --perf-basic-prof` does";
 
 pub(crate) struct Jit {
     context: Arc<Context>,
@@ -123,7 +125,13 @@ impl Jit {
 
     pub fn symbol(&self, address: u64, version: u32) -> Option<Symbol> {
         let in_dump = self.dump().and_then(|dump| dump.symbol(address, version));
-        in_dump.or_else(|| self.map()?.symbol(address))
+        if in_dump.is_some() {
+            return in_dump;
+        }
+        if self.map().is_none() && !self.has_dump() {
+            self.context.diagnostics.warn(NO_MAP.into());
+        }
+        self.map()?.symbol(address)
     }
 
     pub fn members(&self) -> Vec<Member> {

@@ -77,7 +77,7 @@ impl Snapshot {
         let mut pairs = expected.split(' ').zip(&names);
         assert!(pairs.all(|(expected, name)| expected == "*" || expected == name), "{names:?}");
         assert_eq!((names.last().unwrap().as_str(), end), ("_start", End::Complete), "{names:?}");
-        assert_eq!(self.library.warnings(), [""; 0]);
+        assert_eq!(self.library.warnings().len(), usize::from(expected.contains('?')));
     }
 
     fn rules(&self) -> Vec<SimpleRule> {
