@@ -103,9 +103,13 @@ def trace(bench: Bench) -> None:
 
 def streams(bench: Bench) -> None:
     """memory on piped and compressed input"""
-    for name in ("fp", "dwarf", "trace"):
+    writers = {name: f"perf inject -i {bench.recording(name)} -o -" for name in ("fp", "dwarf")}
+    # perf 6.1 cannot turn a file of tracepoints into a stream, so these are recorded as one.
+    events = "-e sched:sched_switch -e sched:sched_waking"
+    writers["trace"] = f"perf record -q -m 4096 -o - {events} -- perf bench sched pipe -l 500000"
+    for name, writer in writers.items():
         piped = Path(f"{name}.pipe")
-        bench.run(f"perf inject -i {bench.recording(name)} -o - | cat > {piped}")
+        bench.run(f"{writer} | cat > {piped}")
         cost = bench.cost(f"dwell {SCRIPT} -i -", feed=f"cat {piped}")
         bench.memory(f"script, {name} piped", cost, 200)
         piped.unlink()
