@@ -101,6 +101,7 @@ impl Scratch {
         for name in ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "DEBUGINFOD_URLS", "COLUMNS"] {
             command.env_remove(name);
         }
+        command.env_remove("DWELL_CACHE_DIR").env_remove("DWELL_CACHE_SIZE");
         // Cargo points this at its build directories, where every workload would then search.
         command.env_remove("LD_LIBRARY_PATH");
         command

@@ -25,7 +25,7 @@ fn invocations(line: &str) -> Vec<Vec<&str>> {
 
 /// Placeholders such as PID make bad values, but every flag and subcommand must exist.
 fn unknown_word(words: &[&str]) -> Option<String> {
-    let error = Cli::try_parse_from(words).err()?;
+    let error = parse_words(&words.iter().map(OsString::from).collect::<Vec<_>>()).err()?;
     let unknown = matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand);
     unknown.then(|| format!("{}: {}", words.join(" "), error.to_string().lines().next().unwrap()))
 }

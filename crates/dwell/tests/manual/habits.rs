@@ -35,3 +35,11 @@ fn every_command_of_perf_is_ours_or_is_refused_by_name() {
         }
     }
 }
+
+#[test]
+fn an_optional_value_may_touch_its_letter() {
+    let scratch = Scratch::new();
+    let outcome = scratch.dwell("record -qz3 echo -z4").succeeds();
+    assert_eq!(outcome.stdout, "-z4\n");
+    scratch.dwell("record -z99 true").fails_with("99");
+}
