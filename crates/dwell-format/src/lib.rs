@@ -3,6 +3,7 @@
 //! Internal to dwell: this interface may change in any release.
 
 pub mod attr;
+mod attr_text;
 pub mod callchain;
 mod cursor;
 mod error;

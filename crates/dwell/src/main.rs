@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+mod event_args;
 mod target_args;
 mod view_args;
 

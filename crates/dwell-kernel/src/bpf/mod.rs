@@ -13,7 +13,7 @@ const LOG_LINES_SHOWN: usize = 12;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{feature} needs {missing}: run as root, or see `dwell doctor`")]
+    #[error("{feature} needs {missing}: run as root, or grant that with setcap")]
     Privilege { feature: String, missing: String },
     #[error(
         "{feature} needs the kernel's type information, and {KERNEL_BTF} is missing: \

@@ -2,6 +2,8 @@
 
 use dwell_format::attr::kind;
 
+use super::Tool;
+
 /// Each event's names, the usual one first. Its position is its `config`.
 pub const HARDWARE: &[&[&str]] = &[
     &["cycles", "cpu-cycles"],
@@ -29,6 +31,12 @@ pub const SOFTWARE: &[&[&str]] = &[
     &["dummy"],
     &["bpf-output"],
     &["cgroup-switches"],
+];
+
+pub const TOOLS: &[(&str, Tool)] = &[
+    ("duration_time", Tool::Duration),
+    ("user_time", Tool::UserTime),
+    ("system_time", Tool::SystemTime),
 ];
 
 const CACHES: &[&[&str]] = &[

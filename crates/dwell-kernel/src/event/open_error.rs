@@ -42,6 +42,11 @@ impl OpenError {
         Self { errno, reason, event: "the event".to_owned(), unsupported }
     }
 
+    pub(super) fn not_a_kernel_event() -> Self {
+        let reason = "only `dwell stat` measures it".to_owned();
+        Self { errno: libc::ENOENT, reason, event: "the event".to_owned(), unsupported: true }
+    }
+
     pub(super) fn bad_filter(error: &io::Error, filter: &str) -> Self {
         Self {
             errno: error.raw_os_error().unwrap_or(0),
@@ -57,9 +62,13 @@ impl OpenError {
 
 /// What to tell the user once an event has fallen back to user space.
 pub fn user_only_notice() -> String {
+    format!("measuring user space only: {}", kernel_remedy())
+}
+
+pub(crate) fn kernel_remedy() -> String {
     format!(
-        "measuring user space only, because kernel.perf_event_paranoid is {}; \
-         to include the kernel, set it to 1 or run with CAP_PERFMON",
+        "measuring the kernel needs CAP_PERFMON, or kernel.perf_event_paranoid at 1 or lower \
+         (it is {})",
         system::paranoid()
     )
 }

@@ -130,6 +130,9 @@ impl<'a> Resolver<'a, '_> {
             let (attr, modifiers) = breakpoint(rest)?;
             return Ok(vec![self.plain(EventSpec::new(self.event.text, attr), modifiers)?]);
         }
+        if let Some(&(_, tool)) = names::TOOLS.iter().find(|(known, _)| *known == name) {
+            return Ok(vec![self.plain(EventSpec::of_tool(self.event.text, tool), rest)?]);
+        }
         let raw = terms::raw_config(name).map(|config| (kind::RAW, config));
         if let Some((kind, config)) = names::look_up(name).or(raw) {
             if kind != kind::SOFTWARE && self.is_hybrid() {
@@ -232,7 +235,11 @@ impl<'a> Resolver<'a, '_> {
                 [_] => self.event.text.to_owned(),
                 _ => format!("{}/{}/{modifiers}", pmu.name, spelled.join(",")),
             };
-            let spec = terms::on_pmu(&name, pmu, terms, self.is_hybrid())?;
+            let mut spec = terms::on_pmu(&name, pmu, terms, self.is_hybrid())?;
+            if spec.uncore && pmus.len() > 1 {
+                let was_named = spec.name != name;
+                spec.family = Some(if was_named { &spec.name } else { self.event.text }.to_owned());
+            }
             let pmu = pmu.cpus.is_some().then_some(pmu.kind);
             Ok(Resolved { spec, text: self.event.text, modifiers, pmu })
         };
@@ -275,19 +282,12 @@ impl<'a> Resolver<'a, '_> {
     }
 
     fn unknown(&self, name: &str) -> String {
-        let generic = names::HARDWARE.iter().chain(names::SOFTWARE).flat_map(|names| names.iter());
-        let mut known: Vec<_> = generic.map(|&name| name.to_owned()).collect();
-        known.extend(names::cache_events());
-        for pmu in self.sysfs.pmus() {
-            known.extend(pmu.event_names().iter().map(|event| format!("{}/{event}/", pmu.name)));
-            if self.event.terms.is_some() {
-                known.push(pmu.name.clone());
-            }
+        let hint = suggest::suggestion(name, self.sysfs);
+        if self.event.terms.is_none() || !hint.is_empty() {
+            return format!("no such event{hint}{SEE_LIST}");
         }
-        let tracepoints = self.sysfs.tracepoints(|_| true).unwrap_or_default();
-        known.extend(tracepoints.iter().map(|found| format!("{}:{}", found.system, found.name)));
-        let what = if self.event.terms.is_some() { "event or PMU" } else { "event" };
-        format!("no such {what}{}{SEE_LIST}", suggest::hint(name, known))
+        let pmus = self.sysfs.pmus().iter().map(|pmu| pmu.name.clone());
+        format!("no such event or PMU{}{SEE_LIST}", suggest::hint(name, pmus))
     }
 }
 
@@ -325,3 +325,6 @@ fn breakpoint(text: &str) -> Result<(Attr, &str), String> {
     };
     Ok((attr, modifiers))
 }
+
+#[cfg(test)]
+mod tests;

@@ -29,9 +29,23 @@ pub struct SamplingTerms {
     pub time: Option<bool>,
 }
 
+/// A value that `stat` measures by other means than a perf event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Duration,
+    UserTime,
+    SystemTime,
+    ProgramRuns,
+    ProgramRunTime,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EventSpec {
     pub name: String,
+    /// The name as typed, if it stands for this event on several instances of an uncore PMU.
+    pub family: Option<String>,
+    /// If set, `attr` means nothing.
+    pub tool: Option<Tool>,
     pub attr: Attr,
     pub grouping: Grouping,
     /// The only CPUs on which the PMU opens it, for hybrid and uncore PMUs.
@@ -78,6 +92,12 @@ impl EventSpec {
         Self { name: name.into(), attr, scale: 1.0, ..Self::default() }
     }
 
+    pub fn of_tool(name: &str, tool: Tool) -> Self {
+        let unit = if tool == Tool::ProgramRuns { "" } else { "ns" };
+        let attr = Attr { kind: u32::MAX, ..Attr::default() };
+        Self { tool: Some(tool), unit: unit.to_owned(), ..Self::new(name, attr) }
+    }
+
     /// Whether the event's PMU covers `cpu`.
     pub fn runs_on(&self, cpu: u32) -> bool {
         self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
@@ -118,6 +138,9 @@ impl EventSpec {
         &mut self,
         call: &mut dyn FnMut(&Attr) -> Result<EventFd, OpenError>,
     ) -> Result<EventFd, OpenError> {
+        if self.tool.is_some() {
+            return Err(OpenError::not_a_kernel_event());
+        }
         let refusal = match self.open_nearest(self.attr.clone(), call) {
             Err(error) if error.is_denied() && self.may_drop_kernel() => error,
             result => return result,
@@ -175,7 +198,7 @@ impl EventSpec {
         Err(first_error.expect("both loops run at least once"))
     }
 
-    pub(super) fn add_modifier(&mut self, modifier: char) {
+    fn add_modifier(&mut self, modifier: char) {
         let own_colons = usize::from(self.tracepoint.is_some() || self.name.starts_with("mem:"));
         if !self.name.contains('/') && self.name.matches(':').count() <= own_colons {
             self.name.push(':');

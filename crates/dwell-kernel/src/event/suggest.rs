@@ -1,5 +1,12 @@
 //! Guesses at what a mistyped name meant.
 
+use super::{Sysfs, catalog};
+
+/// A [`hint`] from among this machine's events.
+pub fn suggestion(typed: &str, sysfs: &Sysfs) -> String {
+    hint(typed, catalog(sysfs).0.into_iter().flat_map(|entry| entry.names))
+}
+
 /// "; did you mean 'x'?", or nothing if no name is close. A name also matches by its last part,
 /// so that `sched_switch` finds `sched:sched_switch`.
 pub fn hint(typed: &str, known: impl IntoIterator<Item = String>) -> String {

@@ -3,6 +3,7 @@
 mod capability;
 mod cpus;
 mod mounts;
+mod usage;
 
 use std::fs;
 
@@ -11,6 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use capability::Capability;
 pub use cpus::{CpuListError, CpuLocation, online_cpus, parse_cpu_list};
 pub use mounts::{cgroup2_mount, tracefs};
+pub use usage::CpuTime;
 
 /// A numeric kernel setting, by a name such as `kernel.perf_event_mlock_kb`.
 pub fn sysctl(name: &str) -> Option<i64> {
