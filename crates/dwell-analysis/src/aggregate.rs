@@ -1,0 +1,274 @@
+//! Adding samples up into a [`Profile`], with the work done once for each distinct stack.
+
+use std::sync::{Arc, Mutex};
+
+use dwell_format::attr::{field, kind};
+use dwell_format::offcpu::{self, TimeKind, WaitState};
+use dwell_format::{Header, Words};
+use hashbrown::HashMap;
+use rayon::prelude::*;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use crate::frames::FrameTable;
+use crate::intern::{Interner, StackPlace, StackTable, Stacks};
+use crate::pipeline::{Batch, lock};
+use crate::{Detail, EventTotal, Frame, FrameId, Places, Profile, Resolver, Row, SampleView, StackId};
+
+/// A worker hands its counts over when it has so many, so that its memory is bounded.
+const CACHED_ROWS: usize = 200_000;
+
+/// What tells rows apart, besides their frames.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Labels {
+    event: usize,
+    pid: i32,
+    tid: i32,
+    comm: Arc<str>,
+    cpu: Option<u32>,
+    cgroup: Option<Arc<str>>,
+    state: Option<WaitState>,
+    trace: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct RowKey {
+    labels: u32,
+    leaf: FrameId,
+    stack: StackPlace,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Count {
+    pub samples: u64,
+    pub period: u64,
+}
+
+impl Count {
+    fn add(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.period = self.period.saturating_add(other.period);
+    }
+}
+
+/// The tables that all workers fill.
+pub(crate) struct Tables<'a> {
+    header: &'a Header,
+    detail: Detail,
+    labels: Interner<Labels, ()>,
+    stacks: StackTable,
+    rows: Mutex<HashMap<RowKey, Count>>,
+    unfiltered: Mutex<Vec<Count>>,
+}
+
+/// One worker's counts.
+pub(crate) struct Counter {
+    /// By a hash of all that the row follows from, raw chain included.
+    rows: HashMap<u128, (RowKey, Count)>,
+    labels: HashMap<[u64; 6], u32>,
+    unfiltered: Vec<Count>,
+    fingerprints: Vec<u64>,
+    text: Vec<u8>,
+}
+
+impl Counter {
+    pub fn start(&mut self, batch: &Batch) {
+        self.fingerprints.clear();
+        self.fingerprints.extend(batch.threads.iter().map(|thread| thread.fingerprint()));
+    }
+}
+
+fn halves(hash: u128) -> [u64; 2] {
+    [hash as u64, (hash >> 64) as u64]
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(header: &'a Header, detail: Detail) -> Self {
+        let unfiltered = Mutex::new(vec![Count::default(); header.events.len()]);
+        Self { header, detail, labels: Interner::default(), stacks: StackTable::default(), rows: Mutex::default(), unfiltered }
+    }
+
+    pub fn counter(&self) -> Counter {
+        let unfiltered = vec![Count::default(); self.header.events.len()];
+        Counter { rows: HashMap::new(), labels: HashMap::new(), unfiltered, fingerprints: Vec::new(), text: Vec::new() }
+    }
+
+    #[inline]
+    pub fn count(&self, counter: &mut Counter, resolver: &mut Resolver<'_>, view: &SampleView<'_>) {
+        let count = Count { samples: 1, period: view.sample.period };
+        counter.unfiltered[view.event_index].add(count);
+        if !view.thread.is_wanted {
+            return;
+        }
+        let labels = self.label_words(counter, view);
+        let mut words = [0; 12];
+        words[..6].copy_from_slice(&labels);
+        words[6..8].copy_from_slice(&[view.sample.ip, view.sample.misc.into()]);
+        let mut length = 8;
+        if self.detail.callers {
+            for chain in [view.sample.callchain, resolver.prepare(view)] {
+                if !chain.is_empty() {
+                    words[length..length + 2].copy_from_slice(&halves(xxh3_128(chain.as_bytes())));
+                    length += 2;
+                }
+            }
+        }
+        let hash = xxh3_128(Words::new(&words[..length]).as_bytes());
+        match counter.rows.get_mut(&hash) {
+            Some((_, total)) => total.add(count),
+            None => self.count_anew(counter, resolver, view, (labels, hash), count),
+        }
+    }
+
+    /// Words that are equal when the labels are. Leaves the text of a tracepoint in the counter.
+    #[inline]
+    fn label_words(&self, counter: &mut Counter, view: &SampleView<'_>) -> [u64; 6] {
+        let mut trace = [0; 2];
+        if self.has_trace(view) {
+            counter.text.clear();
+            if let Some(format) = self.header.formats.get(view.event.attr.config) {
+                format.render(view.sample.raw, view, &mut counter.text);
+            }
+            trace = halves(xxh3_128(&counter.text));
+        }
+        [
+            counter.fingerprints[view.thread_index],
+            (view.event_index as u64) << 2 | view.state().map_or(0, |state| state as u64 + 1),
+            view.cpu().filter(|_| self.detail.cpu).map_or(u64::MAX, u64::from),
+            view.cgroup().map_or(0, |path| xxh3_64(path.as_bytes())),
+            trace[0],
+            trace[1],
+        ]
+    }
+
+    fn has_trace(&self, view: &SampleView<'_>) -> bool {
+        self.detail.trace && view.event.attr.kind == kind::TRACEPOINT && !view.sample.raw.is_empty()
+    }
+
+    #[cold]
+    fn count_anew(&self, counter: &mut Counter, resolver: &mut Resolver<'_>, view: &SampleView<'_>, (label_words, hash): ([u64; 6], u128), count: Count) {
+        if counter.rows.len() >= CACHED_ROWS {
+            self.collect(counter);
+        }
+        let labels = *counter.labels.entry(label_words).or_insert_with(|| {
+            let labels = Labels {
+                event: view.event_index,
+                pid: view.thread.pid,
+                tid: view.thread.tid,
+                comm: view.comm.clone(),
+                cpu: view.cpu().filter(|_| self.detail.cpu),
+                cgroup: view.cgroup().cloned(),
+                state: view.state(),
+                trace: self.has_trace(view).then(|| String::from_utf8_lossy(&counter.text).into()),
+            };
+            self.labels.intern(labels, || ())
+        });
+        resolver.used_time = false;
+        let leaf = resolver.leaf(view);
+        let stack = if self.detail.callers {
+            self.stacks.intern(resolver.prepared_stack(view).ids)
+        } else {
+            self.stacks.intern(&[leaf])
+        };
+        let key = RowKey { labels, leaf, stack };
+        // Where a JIT's addresses change meaning, the same chain may be another stack next time.
+        let hash = if resolver.used_time {
+            u128::from(labels) << 96 | u128::from(leaf.0) << 64 | u128::from(stack.0) << 32 | u128::from(stack.1)
+        } else {
+            hash
+        };
+        counter.rows.entry(hash).or_insert((key, Count::default())).1.add(count);
+    }
+
+    /// Takes over a worker's counts.
+    pub fn collect(&self, counter: &mut Counter) {
+        let mut rows = lock(&self.rows);
+        let growth = counter.rows.len().saturating_sub(rows.len());
+        rows.reserve(growth);
+        counter.rows.drain().for_each(|(_, (key, count))| rows.entry(key).or_default().add(count));
+        counter.labels.clear();
+        for (total, count) in lock(&self.unfiltered).iter_mut().zip(&mut counter.unfiltered) {
+            total.add(std::mem::take(count));
+        }
+    }
+
+    /// Names the frames, and numbers everything by its content.
+    pub fn finish(self, table: &FrameTable, places: &Places) -> Profile {
+        let (frames, frame_ids) = name_frames(table);
+        let mut rows: Vec<_> = std::mem::take(&mut *lock(&self.rows)).into_iter().collect();
+        rows.iter_mut().for_each(|(key, _)| key.leaf = frame_ids[key.leaf.0 as usize]);
+        if !places.is_empty() {
+            rows.retain(|(key, _)| places.admits(&frames[key.leaf.0 as usize]));
+        }
+        let (stacks, stack_ids) = number_stacks(self.stacks.into_shards(), &frame_ids, &rows);
+        let mut labels: Vec<_> = self.labels.entries.into_iter().map(|(labels, ())| labels).zip(0..).collect();
+        labels.par_sort_unstable();
+        let label_ranks = ranks(labels.iter().map(|&(_, number)| number));
+        let mut rows: Vec<_> = rows
+            .into_iter()
+            .map(|(RowKey { labels, leaf, stack }, count)| {
+                ((label_ranks[labels as usize], leaf, stack_ids[usize::from(stack.0)][stack.1 as usize]), count)
+            })
+            .collect();
+        rows.par_sort_unstable_by_key(|&(key, _)| key);
+
+        let mut totals = vec![Count::default(); self.header.events.len()];
+        let row = |((rank, leaf, stack), count): ((u32, _, _), Count)| {
+            let Labels { event, pid, tid, comm, cpu, cgroup, state, trace } = labels[rank as usize].0.clone();
+            totals[event].add(count);
+            Row { event, pid, tid, comm, cpu, cgroup, state, trace, leaf, stack, samples: count.samples, period: count.period }
+        };
+        let rows = rows.into_iter().map(row).collect();
+        let unfiltered = lock(&self.unfiltered);
+        let events = self.header.events.iter().zip(totals).zip(&*unfiltered).map(|((event, total), unfiltered)| EventTotal {
+            name: event.name.clone(),
+            time: TimeKind::of(event),
+            has_stacks: event.attr.samples(field::CALLCHAIN | field::STACK_USER) || offcpu::is_embedded(event),
+            samples: total.samples,
+            period: total.period,
+            unfiltered_samples: unfiltered.samples,
+            unfiltered_period: unfiltered.period,
+        });
+        Profile { events: events.collect(), rows, frames, stacks }
+    }
+}
+
+/// For each number, its place in `sorted`.
+fn ranks(sorted: impl ExactSizeIterator<Item = usize>) -> Vec<u32> {
+    let mut ranks = vec![0; sorted.len()];
+    sorted.zip(0..).for_each(|(number, rank)| ranks[number] = rank);
+    ranks
+}
+
+/// The frames in their final order, and the final id of each provisional one.
+fn name_frames(table: &FrameTable) -> (Vec<Frame>, Vec<FrameId>) {
+    let mut slots: Vec<_> = table.interner.entries.iter().map(|(number, (key, slot))| (key, &slot.image, number)).collect();
+    slots.par_sort_unstable_by_key(|&(key, ..)| (key.image, *key));
+    // Binaries load side by side first, so that no thread waits for another's.
+    let by_image: Vec<_> = slots.chunk_by(|one, other| one.0.image == other.0.image).collect();
+    by_image.par_iter().with_max_len(1).for_each(|slots| drop(table.name(slots[0].0, slots[0].1)));
+    let frames = slots.par_iter().map(|(key, image, _)| table.name(key, image)).collect();
+    (frames, ranks(slots.iter().map(|slot| slot.2)).into_iter().map(FrameId).collect())
+}
+
+/// The stacks that `rows` use in their final order, and the final id of each by shard.
+fn number_stacks(mut shards: Vec<Stacks>, frame_ids: &[FrameId], rows: &[(RowKey, Count)]) -> (Stacks, Vec<Vec<StackId>>) {
+    shards.par_iter_mut().for_each(|shard| shard.frames.iter_mut().for_each(|id| *id = frame_ids[id.0 as usize]));
+    let mut is_used: Vec<_> = shards.iter().map(|shard| vec![false; shard.len()]).collect();
+    rows.iter().for_each(|(key, _)| is_used[usize::from(key.stack.0)][key.stack.1 as usize] = true);
+    // The first frames ride along, so that most comparisons need not fetch the stacks.
+    let first_frames = |stack: &[FrameId]| std::array::from_fn::<_, 4, _>(|depth| stack.get(depth).copied().unwrap_or(FrameId(0)));
+    let mut used: Vec<_> = (shards.iter().enumerate())
+        .flat_map(|(shard, stacks)| (0..stacks.len()).map(move |index| (stacks.get(index), shard, index)))
+        .filter(|&(_, shard, index)| is_used[shard][index])
+        .map(|(stack, shard, index)| (first_frames(stack), stack, shard as u32, index as u32))
+        .collect();
+    used.par_sort_unstable();
+    let mut ids: Vec<_> = shards.iter().map(|shard| vec![StackId(0); shard.len()]).collect();
+    let mut stacks = Stacks::default();
+    stacks.frames.reserve(used.iter().map(|entry| entry.1.len()).sum());
+    for (number, (_, stack, shard, index)) in (0..).zip(used) {
+        ids[shard as usize][index as usize] = StackId(number);
+        stacks.push(stack);
+    }
+    (stacks, ids)
+}

@@ -1,0 +1,17 @@
+//! Why a recording cannot be analysed.
+
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}", path.display())]
+    Read { path: PathBuf, source: dwell_format::Error },
+    #[error(transparent)]
+    Symbols(#[from] dwell_symbols::Error),
+    #[error("the samples of {0} carry no CPU for --cpu to match; record with --sample-cpu")]
+    NoCpus(String),
+    #[error("the samples of {0} carry no time for --time to match; record with times")]
+    NoTimes(String),
+    #[error("a pipe has no known end for --time to take a percentage of; give seconds, or save it to a file")]
+    UnknownDuration,
+}

@@ -1,0 +1,102 @@
+//! The distinct frames of a recording, each named once and only if asked.
+
+use std::sync::{Arc, OnceLock};
+
+use dwell_format::callchain;
+use dwell_symbols::Binary;
+
+use crate::intern::Interner;
+use crate::machine::{Image, Names};
+use crate::{Frame, FrameId, Symbol};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FrameKey {
+    pub offset: u64,
+    pub is_kernel: bool,
+    /// A return address, which may lie just past the function that made the call.
+    pub is_return: bool,
+    /// Which code was there at the time, where a JIT reuses addresses.
+    pub version: u32,
+    pub image: u32,
+}
+
+pub(crate) struct Slot {
+    pub image: Arc<Image>,
+    frame: OnceLock<Box<Frame>>,
+}
+
+/// What to find out about a frame besides its symbol.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Naming {
+    pub inlines: bool,
+    pub lines: bool,
+}
+
+pub(crate) struct FrameTable {
+    pub interner: Interner<FrameKey, Slot>,
+    pub unknown: Arc<Image>,
+    naming: Naming,
+}
+
+impl FrameTable {
+    pub fn new(naming: Naming) -> Self {
+        Self { interner: Interner::default(), unknown: Arc::new(Image::unknown()), naming }
+    }
+
+    pub fn intern(&self, key: FrameKey, image: &Arc<Image>) -> FrameId {
+        FrameId(self.interner.intern(key, || Slot { image: image.clone(), frame: OnceLock::new() }))
+    }
+
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        let (key, slot) = &self.interner.entries[id.0 as usize];
+        slot.frame.get_or_init(|| Box::new(self.name(key, &slot.image)))
+    }
+
+    pub fn name(&self, key: &FrameKey, image: &Image) -> Frame {
+        let mut frame = Frame {
+            dso: image.dso.clone(),
+            offset: key.offset,
+            is_kernel: key.is_kernel,
+            symbol: None,
+            inlined: Vec::new(),
+            line: None,
+        };
+        match &image.names {
+            Names::None => frame.symbol = stand_in(key.offset),
+            Names::Single(symbol) => frame.symbol = Some(symbol.clone()),
+            Names::Binary(binary) => {
+                let (symbol, offset) = look_up(binary, key);
+                frame.symbol = symbol;
+                if self.naming.inlines || self.naming.lines {
+                    let source = binary.source(offset, key.version);
+                    frame.line = source.line;
+                    if self.naming.inlines {
+                        frame.inlined = source.inlined;
+                    } else if let Some(innermost) = source.inlined.into_iter().next() {
+                        frame.line = innermost.line;
+                    }
+                }
+            }
+        }
+        frame
+    }
+}
+
+/// The frame's symbol, and the offset of the instruction that it stands for.
+fn look_up(binary: &Binary, key: &FrameKey) -> (Option<Symbol>, u64) {
+    let call = key.offset.saturating_sub(key.is_return.into());
+    let at = |offset| binary.symbol(offset, key.version);
+    // A kernel chain also holds interrupted addresses, which may be a function's very first.
+    let symbol = if key.is_kernel { at(key.offset) } else { at(call).or_else(|| at(key.offset)) };
+    let offset = symbol.as_ref().map_or(call, |symbol| call.max(symbol.start));
+    (symbol, offset)
+}
+
+fn stand_in(address: u64) -> Option<Symbol> {
+    let name = match address {
+        callchain::TRUNCATED => "[truncated]",
+        callchain::STACK_LOST => "[stack lost]",
+        _ => return None,
+    };
+    Some(Symbol { name: name.into(), start: address })
+}

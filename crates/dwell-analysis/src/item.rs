@@ -1,0 +1,118 @@
+//! What a worker hands to a command: one sample or other record, with its thread.
+
+use std::sync::Arc;
+
+use dwell_format::attr::field;
+use dwell_format::offcpu::{self, PLACEHOLDER_TIME, WaitState};
+use dwell_format::record::Record;
+use dwell_format::tracepoint::KernelNames;
+use dwell_format::{Event, Events, Origin, Result, Sample, TooShort};
+
+use crate::machine::Names;
+use crate::pipeline::{Batch, Role, Thread};
+
+pub enum Item<'a> {
+    Sample(&'a SampleView<'a>),
+    /// Only under `Options::other_records`.
+    Other(&'a OtherView<'a>),
+}
+
+pub struct SampleView<'a> {
+    /// With the ids, period and chain that an off-CPU payload or a counter read gives it.
+    pub sample: Sample<'a>,
+    /// An index into the recording's events.
+    pub event_index: usize,
+    pub event: &'a Event,
+    /// The event whose fields the record has: for a counter in a group, the leader.
+    pub layout: &'a Event,
+    pub comm: &'a Arc<str>,
+    pub(crate) thread: &'a Thread,
+    pub(crate) thread_index: usize,
+    batch: &'a Batch,
+}
+
+/// A record of the kernel's that is not a sample.
+pub struct OtherView<'a> {
+    pub record: Record<'a>,
+    pub origin: Origin,
+    /// Of the thread that the record is about.
+    pub comm: &'a Arc<str>,
+}
+
+impl SampleView<'_> {
+    /// `None` also for perf's off-CPU totals, whose stamp is no time.
+    pub fn time(&self) -> Option<u64> {
+        Some(self.sample.time).filter(|&time| self.layout.attr.samples(field::TIME) && time < PLACEHOLDER_TIME)
+    }
+
+    pub fn cpu(&self) -> Option<u32> {
+        self.layout.attr.samples(field::CPU).then_some(self.sample.cpu)
+    }
+
+    /// The cgroup's path, if the event records one and the recording names it.
+    pub fn cgroup(&self) -> Option<&Arc<str>> {
+        self.layout.attr.samples(field::CGROUP).then(|| self.batch.cgroups.get(&self.sample.cgroup))?
+    }
+
+    pub fn state(&self) -> Option<WaitState> {
+        offcpu::wait_state(self.event, self.sample.id)
+    }
+}
+
+impl KernelNames for SampleView<'_> {
+    fn function(&self, address: u64) -> Option<(Arc<str>, u64)> {
+        let symbol = match &self.thread.kernel.map_at(address)?.image.names {
+            Names::None => None,
+            Names::Single(symbol) => Some(symbol.clone()),
+            Names::Binary(binary) => binary.symbol(address, 0),
+        }?;
+        Some((symbol.name, symbol.start))
+    }
+}
+
+/// Turns the tasks of batches into items.
+pub(crate) struct Decoder<'a> {
+    events: &'a Events,
+    is_embedded: Vec<bool>,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(events: &'a Events) -> Self {
+        Self { events, is_embedded: events.iter().map(offcpu::is_embedded).collect() }
+    }
+
+    /// The outer error is the recording's, the inner one that of `visit`.
+    #[inline]
+    pub fn each<E>(&self, batch: &Batch, mut visit: impl FnMut(Item<'_>) -> Result<(), E>) -> Result<Result<(), E>> {
+        for task in &batch.tasks {
+            let (block, position) = (&batch.blocks[task.block as usize], task.position as usize);
+            let damaged = |cause: TooShort| block.damaged(position, cause);
+            let record = Record::first(&block.bytes()[position..]).ok_or(TooShort).map_err(damaged)?;
+            let thread = &batch.threads[task.thread as usize];
+            let outcome = match task.role {
+                Role::Reserved => continue,
+                Role::Other => {
+                    let origin = self.events.origin(record).map_err(|cause| block.damaged(position, cause))?;
+                    visit(Item::Other(&OtherView { record, origin, comm: &thread.comm }))
+                }
+                Role::Sample | Role::Counter { .. } => {
+                    let mut event_index = usize::from(task.event);
+                    let layout = &self.events[event_index];
+                    let mut sample = Sample::parse(&layout.attr, record).map_err(damaged)?;
+                    if self.is_embedded[event_index] {
+                        offcpu::unpack(&mut sample).map_err(damaged)?;
+                    }
+                    if let Role::Counter { event, period } = task.role {
+                        (event_index, sample.period) = (event.into(), period);
+                    }
+                    let (event, comm, thread_index) = (&self.events[event_index], &thread.comm, task.thread as usize);
+                    visit(Item::Sample(&SampleView { sample, event_index, event, layout, comm, thread, thread_index, batch }))
+                }
+            };
+            if outcome.is_err() {
+                return Ok(outcome);
+            }
+        }
+        Ok(Ok(()))
+    }
+}

@@ -1,0 +1,305 @@
+//! The one stage that sees every record in time order, and does all that depends on that order.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use dwell_format::attr::{field, flag};
+use dwell_format::features::BuildIdEntry;
+use dwell_format::offcpu::{self, PLACEHOLDER_TIME};
+use dwell_format::record::{Body, Record, kind, misc};
+use dwell_format::{Attr, Header, Result, Sample, TooShort, Words};
+use hashbrown::HashMap;
+
+use super::batch::{Batch, Role, Task, Thread};
+use super::deferred::{self, Waiting};
+use super::sorter::{Entry, NO_CPU, Run, Sorter};
+use crate::{Filter, Machine, Summary};
+
+/// Small enough that a batch's output stays in a core's cache.
+pub(crate) const BATCH_BYTES: usize = 192 << 10;
+/// How many batches wait for a deferred chain before its sample is left to come late.
+const MAX_HELD_BATCHES: usize = 128;
+
+pub(crate) struct Skim {
+    pub sorter: Sorter,
+    pub state: State,
+    failure: Option<dwell_format::Error>,
+    has_ended: bool,
+}
+
+pub(crate) struct State {
+    pub machine: Machine,
+    pub summary: Summary,
+    pub passes_other_records: bool,
+    pub batch_bytes: usize,
+    header: Arc<Header>,
+    filter: Filter,
+    times: Vec<RangeInclusive<u64>>,
+    /// For each event, whether its samples need more than their origin.
+    needs_parsing: Vec<bool>,
+    batch: Batch,
+    batch_number: u64,
+    /// The snapshots in `batch` that still hold, and the one that was asked for last.
+    snapshots: HashMap<(i32, i32), u32>,
+    last_snapshot: Option<((i32, i32), u32)>,
+    /// The batches before `batch` that have not left yet.
+    held: VecDeque<Batch>,
+    waiting: BTreeMap<i32, Vec<Waiting>>,
+    /// How many samples wait in each batch that has any.
+    reservations: BTreeMap<u64, usize>,
+    /// The last value of each counter, by id and for inherited ones by thread.
+    counters: HashMap<(u64, i32), u64>,
+}
+
+impl Skim {
+    pub fn new(sorter: Sorter, machine: Machine, filter: Filter, times: Vec<RangeInclusive<u64>>) -> Self {
+        let header = sorter.reader.header().clone();
+        let needs_parsing = header.events.iter().map(|event| {
+            event.attr.samples(field::READ) || event.attr.has_flag(flag::DEFER_CALLCHAIN) || offcpu::is_embedded(event)
+        });
+        let state = State {
+            machine,
+            summary: Summary::new(header.events.len()),
+            passes_other_records: false,
+            batch_bytes: BATCH_BYTES,
+            needs_parsing: needs_parsing.collect(),
+            header,
+            filter,
+            times,
+            batch: Batch::default(),
+            batch_number: 0,
+            snapshots: HashMap::new(),
+            last_snapshot: None,
+            held: VecDeque::new(),
+            waiting: BTreeMap::new(),
+            reservations: BTreeMap::new(),
+            counters: HashMap::new(),
+        };
+        Self { sorter, state, failure: None, has_ended: false }
+    }
+
+    /// An error comes only after every batch that precedes it.
+    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
+        loop {
+            if let Some(batch) = self.state.take_finished() {
+                self.sorter.read_ahead();
+                return Ok(Some(batch));
+            }
+            if self.has_ended {
+                return self.failure.take().map_or(Ok(None), Err);
+            }
+            let outcome = self.advance();
+            if !matches!(outcome, Ok(true)) {
+                self.state.finish();
+                (self.has_ended, self.failure) = (true, outcome.err());
+            }
+        }
+    }
+
+    fn advance(&mut self) -> Result<bool> {
+        let is_full = self.sorter.release(|run, entry| self.state.accept(run, entry))?;
+        // A pipe may stay silent for long, so what is due goes out first.
+        let may_block = self.state.header.metadata.is_none() && self.state.reservations.is_empty();
+        if is_full || may_block && !self.state.batch.tasks.is_empty() {
+            self.state.close_batch();
+            return Ok(true);
+        }
+        self.sorter.read_more()
+    }
+}
+
+impl State {
+    fn close_batch(&mut self) {
+        let next = Batch { tasks: Vec::with_capacity(self.batch.tasks.len()), ..Batch::default() };
+        let batch = std::mem::replace(&mut self.batch, next);
+        self.held.push_back(Batch { cgroups: self.machine.cgroups().clone(), ..batch });
+        self.batch_number += 1;
+        self.forget_snapshots();
+    }
+
+    fn forget_snapshots(&mut self) {
+        self.snapshots.clear();
+        self.last_snapshot = None;
+    }
+
+    fn take_finished(&mut self) -> Option<Batch> {
+        let oldest = self.batch_number - self.held.len() as u64;
+        if self.reservations.contains_key(&oldest) && self.held.len() <= MAX_HELD_BATCHES {
+            return None;
+        }
+        self.held.pop_front()
+    }
+
+    fn finish(&mut self) {
+        for sample in std::mem::take(&mut self.waiting).into_values().flatten() {
+            self.summary.undelivered_chains += 1;
+            self.deliver(sample);
+        }
+        self.close_batch();
+    }
+
+    /// `false` when the batch is full.
+    #[inline]
+    fn accept(&mut self, run: &mut Run, entry: Entry) -> Result<bool> {
+        if entry.kind == kind::SAMPLE && !self.needs_parsing[usize::from(entry.event)] {
+            self.summary.samples[usize::from(entry.event)] += 1;
+            if self.is_selected(&entry) {
+                self.push(run, &entry, Role::Sample);
+            }
+        } else {
+            let block = run.block.clone();
+            let record = Record::first(&block.bytes()[entry.position as usize..]).ok_or(TooShort);
+            let outcome = record.and_then(|record| match record.kind {
+                kind::SAMPLE => self.accept_sample(run, entry, record),
+                _ => self.accept_other(run, entry, record),
+            });
+            outcome.map_err(|cause| block.damaged(entry.position as usize, cause))?;
+        }
+        Ok(self.batch.bytes < self.batch_bytes)
+    }
+
+    #[inline]
+    fn is_selected(&mut self, entry: &Entry) -> bool {
+        let is_in_time = self.times.is_empty() || self.times.iter().any(|range| range.contains(&entry.time));
+        if !is_in_time && entry.time >= PLACEHOLDER_TIME {
+            self.summary.timeless_totals += 1;
+        }
+        is_in_time && self.filter.admits_cpu((entry.cpu != NO_CPU).then_some(entry.cpu))
+    }
+
+    fn snapshot(&self, pid: i32, tid: i32) -> Thread {
+        let comm = self.machine.comm(tid);
+        let is_wanted = self.filter.admits_thread(pid, tid, &comm);
+        let (space, kernel) = (self.machine.space(pid).clone(), self.machine.kernel().clone());
+        Thread { pid, tid, comm, space, kernel, is_wanted }
+    }
+
+    #[inline]
+    fn push(&mut self, run: &mut Run, entry: &Entry, role: Role) {
+        let ids = (entry.pid, entry.tid);
+        let thread = match self.last_snapshot {
+            Some((last, thread)) if last == ids => thread,
+            _ => self.snapshots.get(&ids).copied().unwrap_or_else(|| {
+                let thread = self.batch.add_thread(self.snapshot(entry.pid, entry.tid));
+                self.snapshots.insert(ids, thread);
+                thread
+            }),
+        };
+        self.last_snapshot = Some((ids, thread));
+        let block = match run.taken_by {
+            Some((batch, block)) if batch == self.batch_number => block,
+            _ => {
+                // A sparse selection must not keep a file's worth of blocks alive.
+                self.batch.bytes += self.batch_bytes / 64;
+                self.batch.add_block(run.block.clone())
+            }
+        };
+        run.taken_by = Some((self.batch_number, block));
+        self.batch.bytes += usize::from(entry.size);
+        self.batch.tasks.push(Task { block, position: entry.position, thread, event: entry.event, role });
+    }
+
+    fn accept_sample(&mut self, run: &mut Run, mut entry: Entry, record: Record<'_>) -> Result<(), TooShort> {
+        let header = self.header.clone();
+        let event = &header.events[usize::from(entry.event)];
+        let mut sample = Sample::parse(&event.attr, record)?;
+        if offcpu::is_embedded(event) {
+            offcpu::unpack(&mut sample)?;
+            (entry.pid, entry.tid) = (sample.pid, sample.tid);
+        }
+        self.summary.samples[usize::from(entry.event)] += 1;
+        let roles = if event.attr.samples(field::READ) { self.counter_roles(&event.attr, &sample) } else { vec![Role::Sample] };
+        if !self.is_selected(&entry) {
+            return Ok(());
+        }
+        let cookie = deferred::cookie(&sample).filter(|_| event.attr.has_flag(flag::DEFER_CALLCHAIN));
+        let first_task = self.batch.tasks.len();
+        roles.iter().for_each(|&role| self.push(run, &entry, if cookie.is_some() { Role::Reserved } else { role }));
+        if let Some(cookie) = cookie {
+            let (record, thread) = (record.bytes.to_vec(), self.snapshot(entry.pid, entry.tid));
+            let (event, batch) = (entry.event, self.batch_number);
+            let sample = Waiting { record, cookie, thread, event, roles, batch, first_task };
+            self.waiting.entry(entry.tid).or_default().push(sample);
+            *self.reservations.entry(batch).or_default() += 1;
+        }
+        Ok(())
+    }
+
+    /// Each counter that moved since its last read is a sample of its own event.
+    fn counter_roles(&mut self, attr: &Attr, sample: &Sample<'_>) -> Vec<Role> {
+        let thread = if attr.has_flag(flag::INHERIT) { sample.tid } else { -1 };
+        let role = |(id, value): (u64, u64)| {
+            let event = self.header.events.by_id(id)? as u16;
+            let before = self.counters.insert((id, thread), value).unwrap_or(0);
+            // A counter that went back is a new one, in a thread that reuses an id.
+            let period = value.checked_sub(before).unwrap_or(value);
+            (period != 0).then_some(Role::Counter { event, period })
+        };
+        sample.counters(attr).filter_map(role).collect()
+    }
+
+    fn accept_other(&mut self, run: &mut Run, mut entry: Entry, record: Record<'_>) -> Result<(), TooShort> {
+        self.summary.count_record(record.kind);
+        if record.kind == kind::BUILD_ID {
+            let entry = BuildIdEntry::parse(record)?;
+            self.summary.build_ids.insert(entry.clone());
+            self.machine.learn_build_id(entry);
+            self.forget_snapshots();
+        }
+        let body = Body::parse(record)?;
+        match body {
+            Some(Body::Lost { count, .. }) => self.summary.lost_records = self.summary.lost_records.saturating_add(count),
+            Some(Body::LostSamples { count }) if record.misc & misc::LOST_SAMPLES_BPF == 0 => {
+                let lost = &mut self.summary.lost_samples[usize::from(entry.event)];
+                *lost = lost.saturating_add(count);
+            }
+            Some(Body::DeferredChain { cookie, chain }) => self.release_waiting(entry.tid, Some((cookie, chain))),
+            Some(body) => {
+                if let Body::Exit(task) = body {
+                    self.release_waiting(task.tid, None);
+                }
+                self.machine.apply(&body);
+                self.forget_snapshots();
+            }
+            None => {}
+        }
+        if self.passes_other_records && kind::is_kernel(record.kind) && kind::name(record.kind).is_some() {
+            (entry.pid, entry.tid) = match body {
+                Some(Body::Mmap(mmap)) if !record.is_kernel_mode() => (mmap.pid, mmap.tid),
+                Some(Body::Comm(comm)) => (comm.pid, comm.tid),
+                Some(Body::Fork(task) | Body::Exit(task)) => (task.pid, task.tid),
+                _ => (entry.pid, entry.tid),
+            };
+            self.push(run, &entry, Role::Other);
+        }
+        Ok(())
+    }
+
+    fn release_waiting(&mut self, tid: i32, chain: Option<(u64, Words<'_>)>) {
+        for mut sample in self.waiting.remove(&tid).unwrap_or_default() {
+            match chain.filter(|&(cookie, _)| cookie == sample.cookie) {
+                Some((_, frames)) => {
+                    sample.complete(&self.header.events[usize::from(sample.event)].attr, frames);
+                    // The frames were taken just now, which after an exec is in the new program.
+                    sample.thread.space = self.machine.space(sample.thread.pid).clone();
+                }
+                None => self.summary.undelivered_chains += 1,
+            }
+            self.deliver(sample);
+        }
+    }
+
+    fn deliver(&mut self, sample: Waiting) {
+        let count = self.reservations.entry(sample.batch).or_insert(1);
+        *count -= 1;
+        if *count == 0 {
+            self.reservations.remove(&sample.batch);
+        }
+        let age = (self.batch_number - sample.batch) as usize;
+        match self.held.len().checked_sub(age) {
+            Some(index) => sample.deliver(self.held.get_mut(index).unwrap_or(&mut self.batch), true),
+            None => sample.deliver(&mut self.batch, false),
+        }
+    }
+}

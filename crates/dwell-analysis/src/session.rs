@@ -1,0 +1,332 @@
+//! One pass over one recording: what every reading command is built on.
+
+use std::convert::Infallible;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use dwell_format::attr::{field, flag, software};
+use dwell_format::features::bit;
+use dwell_format::index::Index;
+use dwell_format::offcpu::{self, PLACEHOLDER_TIME, TimeKind};
+use dwell_format::{Header, Reader, Words};
+use dwell_symbols::{Library, Machine as Processor};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::aggregate::Tables;
+use crate::filter::share_ranges;
+use crate::frames::{FrameTable, Naming};
+use crate::item::Decoder;
+use crate::pipeline::{self, Batch, Skim, Sorter};
+use crate::{Detail, Dso, Error, Filter, Item, Machine, Profile, Resolver, Summary, Times, plan};
+
+const CLOCK_MONOTONIC: i32 = 1;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Progress {
+    /// In no particular unit. A pipe has no total.
+    Reading { done: u64, total: Option<u64> },
+    Naming,
+    Finished,
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// 0 is one for each core.
+    pub jobs: usize,
+    pub filter: Filter,
+    pub inlines: bool,
+    pub lines: bool,
+    pub max_stack: Option<usize>,
+    /// Whether [`Session::render`] also gives the records that are not samples.
+    pub other_records: bool,
+    /// What the recording itself tells is filled in.
+    pub symbols: dwell_symbols::Options,
+    pub progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    /// For tests: hold nothing in memory that could be read again, and make tiny batches.
+    pub is_cramped: bool,
+}
+
+/// [`Session::profile`], [`Session::render`] and [`Session::skim`] each use the input up.
+pub struct Session {
+    path: PathBuf,
+    header: Arc<Header>,
+    options: Options,
+    library: Arc<Library>,
+    index: Option<Index>,
+    times: Vec<RangeInclusive<u64>>,
+    reader: Option<Reader>,
+    summary: Summary,
+    dsos: Vec<Arc<Dso>>,
+    warnings: Vec<String>,
+}
+
+impl Session {
+    /// `-` is standard input.
+    pub fn open(path: &Path, mut options: Options) -> Result<Self, Error> {
+        let reader = Reader::open(path).map_err(read_error(path))?;
+        let header = reader.header().clone();
+        check_filter(&header, &options.filter)?;
+        if options.jobs == 0 {
+            options.jobs = std::thread::available_parallelism().map_or(1, usize::from);
+        }
+        let library = Arc::new(Library::new(symbol_options(&header, options.symbols.clone())));
+        library.check()?;
+        let mut warnings = Vec::new();
+        let index = Index::of(&reader).unwrap_or_else(|cause| {
+            warnings.push(format!("{cause}, so the recording is read without it; run `dwell data index` again"));
+            None
+        });
+        let mut session = Self {
+            path: path.to_owned(),
+            summary: Summary::new(header.events.len()),
+            index: index.filter(|_| header.events.are_timed()),
+            header,
+            options,
+            library,
+            times: Vec::new(),
+            reader: Some(reader),
+            dsos: Vec::new(),
+            warnings,
+        };
+        session.times = match &session.options.filter.times {
+            Times::All => Vec::new(),
+            Times::Nanoseconds(ranges) => ranges.clone(),
+            Times::Percent(shares) => share_ranges(shares, session.sample_times()?),
+        };
+        Ok(session)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The events, features and tracepoint formats.
+    pub fn header(&self) -> &Arc<Header> {
+        &self.header
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub fn library(&self) -> &Library {
+        &self.library
+    }
+
+    /// The times of the first and the last sample. May take a pass of its own.
+    pub fn sample_times(&self) -> Result<(u64, u64), Error> {
+        let stated = self.header.features.sample_times();
+        match stated.filter(|&(first, last)| 0 < first && first <= last && last < PLACEHOLDER_TIME) {
+            Some(times) => Ok(times),
+            None if self.path == Path::new("-") || !self.path.is_file() && !self.path.is_dir() => Err(Error::UnknownDuration),
+            None => Reader::open(&self.path).and_then(plan::measure_sample_times).map_err(read_error(&self.path)),
+        }
+    }
+
+    /// Complete after a pass.
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    /// After a pass: everything that was mapped, sorted.
+    pub fn dsos(&self) -> &[Arc<Dso>] {
+        &self.dsos
+    }
+
+    /// After a pass: whatever was lost, cut, skipped or guessed.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.warnings.clone();
+        warnings.extend(self.summary.warnings(&self.header));
+        if !self.times.is_empty() && self.header.events.iter().any(|event| TimeKind::of(event) == Some(TimeKind::Blocked)) {
+            let text = "--time resolves short waits only to the second, and counts a long wait whole, at its end";
+            warnings.push(text.to_owned());
+        }
+        warnings.extend(self.library.warnings());
+        warnings
+    }
+
+    /// Reads the records and looks into no sample, for [`Session::summary`] and [`Session::dsos`].
+    pub fn skim(&mut self) -> Result<(), Error> {
+        let result = self.pass(false, || (), |(), _, (): &mut ()| Ok(()), |()| Ok(()));
+        self.report(Progress::Finished);
+        result.map(drop)
+    }
+
+    /// Adds the samples up.
+    pub fn profile(&mut self, detail: Detail) -> Result<Profile, Error> {
+        let result = self.add_up(detail);
+        self.report(Progress::Finished);
+        let profile = result?;
+        self.library.check()?;
+        Ok(profile)
+    }
+
+    fn add_up(&mut self, detail: Detail) -> Result<Profile, Error> {
+        let (header, path) = (self.header.clone(), self.path.clone());
+        let (frames, decoder, tables) = (self.frame_table(), Decoder::new(&header.events), Tables::new(&header, detail));
+        let new_resolver = self.resolver_maker();
+        // The threads that are left out still count towards 100%, which only the index can tell.
+        let filter = &self.options.filter;
+        let totals = self.index.as_ref().filter(|_| !filter.tids.is_empty() && filter.cpus.is_empty() && self.times.is_empty());
+        let totals = totals.and_then(|index| plan::totals(index, &header.events));
+        let workers = self.pass(
+            totals.is_some(),
+            || (tables.counter(), new_resolver(&frames)),
+            |(counter, resolver), batch, (): &mut ()| {
+                counter.start(batch);
+                let counted = decoder.each(batch, |item| {
+                    if let Item::Sample(view) = item {
+                        tables.count(counter, resolver, view);
+                    }
+                    Ok::<_, Infallible>(())
+                });
+                counted.map(drop).map_err(read_error(&path))
+            },
+            |()| Ok(()),
+        )?;
+        self.report(Progress::Naming);
+        for (mut counter, resolver) in workers {
+            tables.collect(&mut counter);
+            self.summary.stacks.add(&resolver.counts);
+        }
+        let mut profile = tables.finish(&frames, &self.options.filter.places);
+        for (event, total) in profile.events.iter_mut().zip(totals.unwrap_or_default()) {
+            (event.unfiltered_samples, event.unfiltered_period) = (total.samples, total.period);
+        }
+        Ok(profile)
+    }
+
+    /// Has workers `render` the wanted items into outputs, a window of time each, and hands those to
+    /// `deliver` in time order. An output is used again, so `deliver` must leave it empty.
+    pub fn render<State: Send, Out: Default + Send, E: From<Error> + Send>(
+        &mut self,
+        new_state: impl Fn() -> State + Sync,
+        render: impl Fn(&mut State, Item<'_>, &mut Resolver<'_>, &mut Out) -> Result<(), E> + Sync,
+        deliver: impl FnMut(&mut Out) -> Result<(), E> + Send,
+    ) -> Result<(), E> {
+        let (header, path, places) = (self.header.clone(), self.path.clone(), self.options.filter.places.clone());
+        let (frames, decoder, new_resolver) = (self.frame_table(), Decoder::new(&header.events), self.resolver_maker());
+        let workers = self.pass(
+            true,
+            || (new_state(), new_resolver(&frames)),
+            |(state, resolver), batch, out| {
+                let rendered = decoder.each(batch, |item| match item {
+                    Item::Sample(view) if !view.thread.is_wanted => Ok(()),
+                    Item::Sample(view) if !places.is_empty() && !places.admits(frames.frame(resolver.leaf(view))) => Ok(()),
+                    _ => render(state, item, resolver, out),
+                });
+                rendered.map_err(read_error(&path))?
+            },
+            deliver,
+        );
+        self.report(Progress::Finished);
+        workers?.iter().for_each(|(_, resolver)| self.summary.stacks.add(&resolver.counts));
+        Ok(self.library.check().map_err(Error::from)?)
+    }
+
+    fn frame_table(&self) -> FrameTable {
+        FrameTable::new(Naming { inlines: self.options.inlines, lines: self.options.lines })
+    }
+
+    fn resolver_maker(&self) -> impl Fn(&FrameTable) -> Resolver<'_> + Sync + use<> {
+        let processor = self.header.features.string(bit::ARCH).map_or(Processor::HOST, |name| Processor::from_name(&name));
+        let max_stack = self.options.max_stack.unwrap_or(usize::MAX);
+        move |frames| Resolver::new(frames, processor, max_stack)
+    }
+
+    fn report(&self, progress: Progress) {
+        if let Some(report) = &self.options.progress {
+            report(progress);
+        }
+    }
+
+    fn start_skim(&mut self, reader: Reader, skips_threads: bool) -> Skim {
+        let (events, filter) = (&self.header.events, &self.options.filter);
+        let plan = self.index.as_ref().map(|index| plan::blocks(index, events, filter, &self.times, skips_threads));
+        let has_perf_totals = events.iter().any(|event| TimeKind::of(event) == Some(TimeKind::Blocked) && offcpu::wait_state(event, 0).is_none());
+        let mut machine = Machine::new(self.library.clone(), has_perf_totals);
+        self.header.features.build_ids().into_iter().for_each(|entry| machine.learn_build_id(entry));
+        let budget = if self.options.is_cramped { 0 } else { pipeline::MEMORY_BUDGET };
+        let mut skim = Skim::new(Sorter::new(reader, plan, budget), machine, filter.clone(), self.times.clone());
+        skim.state.passes_other_records = self.options.other_records;
+        if self.options.is_cramped {
+            skim.state.batch_bytes = 1;
+        }
+        skim
+    }
+
+    fn pass<Worker: Send, Out: Default + Send, E: From<Error> + Send>(
+        &mut self,
+        skips_threads: bool,
+        new_worker: impl Fn() -> Worker + Sync,
+        work: impl Fn(&mut Worker, &Batch, &mut Out) -> Result<(), E> + Sync,
+        deliver: impl FnMut(&mut Out) -> Result<(), E> + Send,
+    ) -> Result<Vec<Worker>, E> {
+        let reader = self.reader.take().expect("a session makes one pass");
+        let mut skim = self.start_skim(reader, skips_threads);
+        let (path, progress) = (&self.path, &self.options.progress);
+        let next = || {
+            if let Some(report) = progress {
+                let (done, total) = skim.sorter.progress();
+                report(Progress::Reading { done, total });
+            }
+            Ok(skim.next_batch().map_err(read_error(path))?)
+        };
+        let workers = pipeline::run(self.options.jobs, next, new_worker, work, deliver);
+        self.keep_findings(skim);
+        workers
+    }
+
+    fn keep_findings(&mut self, skim: Skim) {
+        let Skim { sorter, state, .. } = skim;
+        self.warnings.extend_from_slice(sorter.reader.warnings());
+        let aux_blocks = self.index.iter().flat_map(|index| &index.blocks).filter(|block| block.count == 0);
+        let aux_bytes = sorter.reader.aux_bytes() + aux_blocks.map(|block| block.size).sum::<u64>();
+        if aux_bytes > 0 {
+            self.warnings.push(format!("skipped {aux_bytes} bytes of AUX data (a hardware trace), which dwell does not decode; perf does"));
+        }
+        let is_backward = self.header.events.iter().any(|event| event.attr.has_flag(flag::WRITE_BACKWARD));
+        if sorter.late_records > 0 && !is_backward {
+            let count = sorter.late_records;
+            self.warnings.push(format!("{count} records are stored out of time order, so samples near them may have stale names"));
+        }
+        self.dsos = state.machine.images().map(|image| image.dso.clone()).collect();
+        self.dsos.sort();
+        self.dsos.dedup();
+        self.summary = state.summary;
+    }
+}
+
+fn read_error(path: &Path) -> impl Fn(dwell_format::Error) -> Error {
+    move |source| Error::Read { path: path.to_owned(), source }
+}
+
+fn check_filter(header: &Header, filter: &Filter) -> Result<(), Error> {
+    let mut sampled = header.events.iter().filter(|event| !event.attr.is_software(software::DUMMY));
+    if let Some(event) = sampled.clone().find(|event| !filter.cpus.is_empty() && !event.attr.samples(field::CPU)) {
+        return Err(Error::NoCpus(event.name.clone()));
+    }
+    match sampled.find(|event| filter.times != Times::All && !event.attr.samples(field::TIME)) {
+        Some(event) => Err(Error::NoTimes(event.name.clone())),
+        None => Ok(()),
+    }
+}
+
+fn symbol_options(header: &Header, mut options: dwell_symbols::Options) -> dwell_symbols::Options {
+    options.recording_id = Some(header.features.recording_id().unwrap_or_else(|| derived_id(header)));
+    options.os_release = header.features.string(bit::OSRELEASE);
+    options.recorded_at = header.metadata.as_ref().and_then(|metadata| metadata.modified().ok());
+    options.monotonic_clock = header.events.iter().any(|event| event.attr.has_flag(flag::USE_CLOCKID) && event.attr.clockid == CLOCK_MONOTONIC);
+    options
+}
+
+/// An id for a recording by perf, from what indexing it leaves alone.
+fn derived_id(header: &Header) -> [u8; 16] {
+    let mut hash = Xxh3::new();
+    for feature in [bit::HOSTNAME, bit::CMDLINE, bit::BUILD_ID] {
+        hash.update(header.features.get(feature).unwrap_or_default());
+    }
+    header.events.iter().for_each(|event| hash.update(Words::new(&event.ids).as_bytes()));
+    hash.digest128().to_le_bytes()
+}
