@@ -12,7 +12,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 use crate::frames::FrameTable;
 use crate::intern::{Interner, StackPlace, StackTable, Stacks};
 use crate::pipeline::{Batch, lock};
-use crate::{Detail, EventTotal, Frame, FrameId, Places, Profile, Resolver, Row, SampleView, StackId};
+use crate::{
+    Detail, EventTotal, Frame, FrameId, Places, Profile, Resolver, Row, SampleView, StackId,
+};
 
 /// A worker hands its counts over when it has so many, so that its memory is bounded.
 const CACHED_ROWS: usize = 200_000;
@@ -84,12 +86,25 @@ fn halves(hash: u128) -> [u64; 2] {
 impl<'a> Tables<'a> {
     pub fn new(header: &'a Header, detail: Detail) -> Self {
         let unfiltered = Mutex::new(vec![Count::default(); header.events.len()]);
-        Self { header, detail, labels: Interner::default(), stacks: StackTable::default(), rows: Mutex::default(), unfiltered }
+        Self {
+            header,
+            detail,
+            labels: Interner::default(),
+            stacks: StackTable::default(),
+            rows: Mutex::default(),
+            unfiltered,
+        }
     }
 
     pub fn counter(&self) -> Counter {
         let unfiltered = vec![Count::default(); self.header.events.len()];
-        Counter { rows: HashMap::new(), labels: HashMap::new(), unfiltered, fingerprints: Vec::new(), text: Vec::new() }
+        Counter {
+            rows: HashMap::new(),
+            labels: HashMap::new(),
+            unfiltered,
+            fingerprints: Vec::new(),
+            text: Vec::new(),
+        }
     }
 
     #[inline]
@@ -145,7 +160,14 @@ impl<'a> Tables<'a> {
     }
 
     #[cold]
-    fn count_anew(&self, counter: &mut Counter, resolver: &mut Resolver<'_>, view: &SampleView<'_>, (label_words, hash): ([u64; 6], u128), count: Count) {
+    fn count_anew(
+        &self,
+        counter: &mut Counter,
+        resolver: &mut Resolver<'_>,
+        view: &SampleView<'_>,
+        (label_words, hash): ([u64; 6], u128),
+        count: Count,
+    ) {
         if counter.rows.len() >= CACHED_ROWS {
             self.collect(counter);
         }
@@ -172,7 +194,10 @@ impl<'a> Tables<'a> {
         let key = RowKey { labels, leaf, stack };
         // Where a JIT's addresses change meaning, the same chain may be another stack next time.
         let hash = if resolver.used_time {
-            u128::from(labels) << 96 | u128::from(leaf.0) << 64 | u128::from(stack.0) << 32 | u128::from(stack.1)
+            u128::from(labels) << 96
+                | u128::from(leaf.0) << 64
+                | u128::from(stack.0) << 32
+                | u128::from(stack.1)
         } else {
             hash
         };
@@ -200,34 +225,59 @@ impl<'a> Tables<'a> {
             rows.retain(|(key, _)| places.admits(&frames[key.leaf.0 as usize]));
         }
         let (stacks, stack_ids) = number_stacks(self.stacks.into_shards(), &frame_ids, &rows);
-        let mut labels: Vec<_> = self.labels.entries.into_iter().map(|(labels, ())| labels).zip(0..).collect();
+        let mut labels: Vec<_> =
+            self.labels.entries.into_iter().map(|(labels, ())| labels).zip(0..).collect();
         labels.par_sort_unstable();
         let label_ranks = ranks(labels.iter().map(|&(_, number)| number));
         let mut rows: Vec<_> = rows
             .into_iter()
             .map(|(RowKey { labels, leaf, stack }, count)| {
-                ((label_ranks[labels as usize], leaf, stack_ids[usize::from(stack.0)][stack.1 as usize]), count)
+                (
+                    (
+                        label_ranks[labels as usize],
+                        leaf,
+                        stack_ids[usize::from(stack.0)][stack.1 as usize],
+                    ),
+                    count,
+                )
             })
             .collect();
         rows.par_sort_unstable_by_key(|&(key, _)| key);
 
         let mut totals = vec![Count::default(); self.header.events.len()];
         let row = |((rank, leaf, stack), count): ((u32, _, _), Count)| {
-            let Labels { event, pid, tid, comm, cpu, cgroup, state, trace } = labels[rank as usize].0.clone();
+            let Labels { event, pid, tid, comm, cpu, cgroup, state, trace } =
+                labels[rank as usize].0.clone();
             totals[event].add(count);
-            Row { event, pid, tid, comm, cpu, cgroup, state, trace, leaf, stack, samples: count.samples, period: count.period }
+            Row {
+                event,
+                pid,
+                tid,
+                comm,
+                cpu,
+                cgroup,
+                state,
+                trace,
+                leaf,
+                stack,
+                samples: count.samples,
+                period: count.period,
+            }
         };
         let rows = rows.into_iter().map(row).collect();
         let unfiltered = lock(&self.unfiltered);
-        let events = self.header.events.iter().zip(totals).zip(&*unfiltered).map(|((event, total), unfiltered)| EventTotal {
-            name: event.name.clone(),
-            time: TimeKind::of(event),
-            has_stacks: event.attr.samples(field::CALLCHAIN | field::STACK_USER) || offcpu::is_embedded(event),
-            samples: total.samples,
-            period: total.period,
-            unfiltered_samples: unfiltered.samples,
-            unfiltered_period: unfiltered.period,
-        });
+        let events = self.header.events.iter().zip(totals).zip(&*unfiltered).map(
+            |((event, total), unfiltered)| EventTotal {
+                name: event.name.clone(),
+                time: TimeKind::of(event),
+                has_stacks: event.attr.samples(field::CALLCHAIN | field::STACK_USER)
+                    || offcpu::is_embedded(event),
+                samples: total.samples,
+                period: total.period,
+                unfiltered_samples: unfiltered.samples,
+                unfiltered_period: unfiltered.period,
+            },
+        );
         Profile { events: events.collect(), rows, frames, stacks }
     }
 }
@@ -241,7 +291,12 @@ fn ranks(sorted: impl ExactSizeIterator<Item = usize>) -> Vec<u32> {
 
 /// The frames in their final order, and the final id of each provisional one.
 fn name_frames(table: &FrameTable) -> (Vec<Frame>, Vec<FrameId>) {
-    let mut slots: Vec<_> = table.interner.entries.iter().map(|(number, (key, slot))| (key, &slot.image, number)).collect();
+    let mut slots: Vec<_> = table
+        .interner
+        .entries
+        .iter()
+        .map(|(number, (key, slot))| (key, &slot.image, number))
+        .collect();
     slots.par_sort_unstable_by_key(|&(key, ..)| (key.image, *key));
     // Binaries load side by side first, so that no thread waits for another's.
     let by_image: Vec<_> = slots.chunk_by(|one, other| one.0.image == other.0.image).collect();
@@ -251,14 +306,24 @@ fn name_frames(table: &FrameTable) -> (Vec<Frame>, Vec<FrameId>) {
 }
 
 /// The stacks that `rows` use in their final order, and the final id of each by shard.
-fn number_stacks(mut shards: Vec<Stacks>, frame_ids: &[FrameId], rows: &[(RowKey, Count)]) -> (Stacks, Vec<Vec<StackId>>) {
-    shards.par_iter_mut().for_each(|shard| shard.frames.iter_mut().for_each(|id| *id = frame_ids[id.0 as usize]));
+fn number_stacks(
+    mut shards: Vec<Stacks>,
+    frame_ids: &[FrameId],
+    rows: &[(RowKey, Count)],
+) -> (Stacks, Vec<Vec<StackId>>) {
+    shards
+        .par_iter_mut()
+        .for_each(|shard| shard.frames.iter_mut().for_each(|id| *id = frame_ids[id.0 as usize]));
     let mut is_used: Vec<_> = shards.iter().map(|shard| vec![false; shard.len()]).collect();
     rows.iter().for_each(|(key, _)| is_used[usize::from(key.stack.0)][key.stack.1 as usize] = true);
     // The first frames ride along, so that most comparisons need not fetch the stacks.
-    let first_frames = |stack: &[FrameId]| std::array::from_fn::<_, 4, _>(|depth| stack.get(depth).copied().unwrap_or(FrameId(0)));
+    let first_frames = |stack: &[FrameId]| {
+        std::array::from_fn::<_, 4, _>(|depth| stack.get(depth).copied().unwrap_or(FrameId(0)))
+    };
     let mut used: Vec<_> = (shards.iter().enumerate())
-        .flat_map(|(shard, stacks)| (0..stacks.len()).map(move |index| (stacks.get(index), shard, index)))
+        .flat_map(|(shard, stacks)| {
+            (0..stacks.len()).map(move |index| (stacks.get(index), shard, index))
+        })
         .filter(|&(_, shard, index)| is_used[shard][index])
         .map(|(stack, shard, index)| (first_frames(stack), stack, shard as u32, index as u32))
         .collect();

@@ -49,10 +49,14 @@ impl Places {
         let is_symbol = |wanted: &String| match &frame.symbol {
             Some(symbol) => *symbol.name == **wanted,
             // A frame without a name is shown as its offset, so that is what a user would type.
-            None => wanted.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok()) == Some(frame.offset),
+            None => {
+                wanted.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok())
+                    == Some(frame.offset)
+            }
         };
-        admits(&self.dsos, |wanted| *frame.dso.short_name == **wanted || *frame.dso.path == **wanted)
-            && admits(&self.symbols, is_symbol)
+        admits(&self.dsos, |wanted| {
+            *frame.dso.short_name == **wanted || *frame.dso.path == **wanted
+        }) && admits(&self.symbols, is_symbol)
     }
 }
 
@@ -95,7 +99,8 @@ fn parse_range(text: &str) -> Option<RangeInclusive<u64>> {
 fn parse_seconds(text: &str) -> Option<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = format!("{whole}{fraction:0<9}");
-    (fraction.len() <= 9 && digits.bytes().all(|digit| digit.is_ascii_digit())).then(|| digits.parse().ok())?
+    (fraction.len() <= 9 && digits.bytes().all(|digit| digit.is_ascii_digit()))
+        .then(|| digits.parse().ok())?
 }
 
 fn parse_share(text: &str) -> Option<(f64, f64)> {
@@ -111,9 +116,16 @@ fn parse_share(text: &str) -> Option<(f64, f64)> {
 }
 
 /// The times that `shares` mean between the first and the last sample. Adjacent shares are disjoint.
-pub(crate) fn share_ranges(shares: &[(f64, f64)], (first, last): (u64, u64)) -> Vec<RangeInclusive<u64>> {
-    let at = |percent: f64| first.saturating_add((last.saturating_sub(first) as f64 * percent / 100.0).round() as u64);
-    let range = |&(start, end): &(f64, f64)| at(start)..=if end < 100.0 { at(end).saturating_sub(1) } else { last };
+pub(crate) fn share_ranges(
+    shares: &[(f64, f64)],
+    (first, last): (u64, u64),
+) -> Vec<RangeInclusive<u64>> {
+    let at = |percent: f64| {
+        first.saturating_add((last.saturating_sub(first) as f64 * percent / 100.0).round() as u64)
+    };
+    let range = |&(start, end): &(f64, f64)| {
+        at(start)..=if end < 100.0 { at(end).saturating_sub(1) } else { last }
+    };
     shares.iter().map(range).collect()
 }
 

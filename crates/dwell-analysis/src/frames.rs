@@ -68,7 +68,7 @@ impl FrameTable {
                 let (symbol, offset) = look_up(binary, key);
                 frame.symbol = symbol;
                 if self.naming.inlines || self.naming.lines {
-                    let source = binary.source(offset, key.version);
+                    let source = binary.source(offset);
                     frame.line = source.line;
                     if self.naming.inlines {
                         frame.inlined = source.inlined;

@@ -80,7 +80,10 @@ impl Stacks {
 
 impl Default for StackTable {
     fn default() -> Self {
-        Self { hasher: DefaultHashBuilder::default(), shards: std::array::from_fn(|_| Mutex::default()) }
+        Self {
+            hasher: DefaultHashBuilder::default(),
+            shards: std::array::from_fn(|_| Mutex::default()),
+        }
     }
 }
 
@@ -92,7 +95,8 @@ impl StackTable {
         let hash = self.hasher.hash_one(stack);
         let shard = shard_of(hash);
         let StackShard { table, stacks } = &mut *lock(&self.shards[shard]);
-        let is_equal = |&(other, number): &(u64, u32)| other == hash && stacks.get(number as usize) == stack;
+        let is_equal =
+            |&(other, number): &(u64, u32)| other == hash && stacks.get(number as usize) == stack;
         let number = table.find(hash, is_equal).map(|found| found.1).unwrap_or_else(|| {
             let number = stacks.len() as u32;
             stacks.push(stack);

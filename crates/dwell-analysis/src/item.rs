@@ -42,7 +42,8 @@ pub struct OtherView<'a> {
 impl SampleView<'_> {
     /// `None` also for perf's off-CPU totals, whose stamp is no time.
     pub fn time(&self) -> Option<u64> {
-        Some(self.sample.time).filter(|&time| self.layout.attr.samples(field::TIME) && time < PLACEHOLDER_TIME)
+        Some(self.sample.time)
+            .filter(|&time| self.layout.attr.samples(field::TIME) && time < PLACEHOLDER_TIME)
     }
 
     pub fn cpu(&self) -> Option<u32> {
@@ -51,7 +52,10 @@ impl SampleView<'_> {
 
     /// The cgroup's path, if the event records one and the recording names it.
     pub fn cgroup(&self) -> Option<&Arc<str>> {
-        self.layout.attr.samples(field::CGROUP).then(|| self.batch.cgroups.get(&self.sample.cgroup))?
+        self.layout
+            .attr
+            .samples(field::CGROUP)
+            .then(|| self.batch.cgroups.get(&self.sample.cgroup))?
     }
 
     pub fn state(&self) -> Option<WaitState> {
@@ -83,16 +87,24 @@ impl<'a> Decoder<'a> {
 
     /// The outer error is the recording's, the inner one that of `visit`.
     #[inline]
-    pub fn each<E>(&self, batch: &Batch, mut visit: impl FnMut(Item<'_>) -> Result<(), E>) -> Result<Result<(), E>> {
+    pub fn each<E>(
+        &self,
+        batch: &Batch,
+        mut visit: impl FnMut(Item<'_>) -> Result<(), E>,
+    ) -> Result<Result<(), E>> {
         for task in &batch.tasks {
             let (block, position) = (&batch.blocks[task.block as usize], task.position as usize);
             let damaged = |cause: TooShort| block.damaged(position, cause);
-            let record = Record::first(&block.bytes()[position..]).ok_or(TooShort).map_err(damaged)?;
+            let record =
+                Record::first(&block.bytes()[position..]).ok_or(TooShort).map_err(damaged)?;
             let thread = &batch.threads[task.thread as usize];
             let outcome = match task.role {
                 Role::Reserved => continue,
                 Role::Other => {
-                    let origin = self.events.origin(record).map_err(|cause| block.damaged(position, cause))?;
+                    let origin = self
+                        .events
+                        .origin(record)
+                        .map_err(|cause| block.damaged(position, cause))?;
                     visit(Item::Other(&OtherView { record, origin, comm: &thread.comm }))
                 }
                 Role::Sample | Role::Counter { .. } => {
@@ -105,8 +117,18 @@ impl<'a> Decoder<'a> {
                     if let Role::Counter { event, period } = task.role {
                         (event_index, sample.period) = (event.into(), period);
                     }
-                    let (event, comm, thread_index) = (&self.events[event_index], &thread.comm, task.thread as usize);
-                    visit(Item::Sample(&SampleView { sample, event_index, event, layout, comm, thread, thread_index, batch }))
+                    let (event, comm, thread_index) =
+                        (&self.events[event_index], &thread.comm, task.thread as usize);
+                    visit(Item::Sample(&SampleView {
+                        sample,
+                        event_index,
+                        event,
+                        layout,
+                        comm,
+                        thread,
+                        thread_index,
+                        batch,
+                    }))
                 }
             };
             if outcome.is_err() {

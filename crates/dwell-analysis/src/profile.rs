@@ -3,6 +3,9 @@
 use std::sync::Arc;
 
 use dwell_format::offcpu::{TimeKind, WaitState};
+pub use dwell_symbols::{Inlined, SourceLine, Symbol};
+
+use crate::intern::Stacks;
 
 /// An index into [`Profile::frames`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,20 +33,17 @@ pub struct Profile {
     pub events: Vec<EventTotal>,
     pub rows: Vec<Row>,
     pub frames: Vec<Frame>,
-    pub(crate) stack_frames: Vec<FrameId>,
-    pub(crate) stack_ends: Vec<usize>,
+    pub(crate) stacks: Stacks,
 }
 
 impl Profile {
     /// The frames of a stack, sampled frame first and outermost caller last. Never empty.
     pub fn stack(&self, id: StackId) -> &[FrameId] {
-        let index = id.0 as usize;
-        let start = index.checked_sub(1).map_or(0, |before| self.stack_ends[before]);
-        &self.stack_frames[start..self.stack_ends[index]]
+        self.stacks.get(id.0 as usize)
     }
 
     pub fn stack_count(&self) -> usize {
-        self.stack_ends.len()
+        self.stacks.len()
     }
 
     pub fn frame(&self, id: FrameId) -> &Frame {
@@ -108,24 +108,4 @@ pub struct Dso {
     pub short_name: Arc<str>,
     /// Empty when the recording gives none.
     pub build_id: Vec<u8>,
-}
-
-/// Two symbols of one name stay apart by their `start`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Symbol {
-    pub name: Arc<str>,
-    /// Counted like [`Frame::offset`].
-    pub start: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct Inlined {
-    pub name: Arc<str>,
-    pub line: Option<SourceLine>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SourceLine {
-    pub file: Arc<str>,
-    pub line: u32,
 }

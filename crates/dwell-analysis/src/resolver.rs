@@ -23,6 +23,8 @@ const GUEST_MARKERS: [u64; 3] = [-2048i64 as u64, -2176i64 as u64, -2560i64 as u
 pub struct Stack<'a> {
     /// An id stands for one frame throughout a pass, but differs from run to run.
     pub ids: &'a [FrameId],
+    /// Where each frame was in memory.
+    pub addresses: &'a [u64],
     table: &'a FrameTable,
 }
 
@@ -66,13 +68,18 @@ pub struct Resolver<'a> {
     /// The user frames of the sample that was prepared last, if it had a stack copy.
     unwound: Vec<u64>,
     ids: Vec<FrameId>,
+    addresses: Vec<u64>,
     /// Set when a frame's name depended on the sample's time.
     pub(crate) used_time: bool,
     pub(crate) counts: StackCounts,
 }
 
 impl<'a> Resolver<'a> {
-    pub(crate) fn new(table: &'a FrameTable, processor: Option<Processor>, max_stack: usize) -> Self {
+    pub(crate) fn new(
+        table: &'a FrameTable,
+        processor: Option<Processor>,
+        max_stack: usize,
+    ) -> Self {
         Self {
             table,
             processor,
@@ -82,6 +89,7 @@ impl<'a> Resolver<'a> {
             unwinder: Unwinder::default(),
             unwound: Vec::new(),
             ids: Vec::new(),
+            addresses: Vec::new(),
             used_time: false,
             counts: StackCounts::default(),
         }
@@ -114,11 +122,16 @@ impl<'a> Resolver<'a> {
     pub(crate) fn prepare(&mut self, view: &SampleView<'_>) -> Words<'_> {
         let (attr, chain) = (&view.layout.attr, view.sample.callchain);
         self.unwound.clear();
-        self.counts.stacks += u64::from(attr.samples(field::CALLCHAIN | field::STACK_USER) || !chain.is_empty());
+        self.counts.stacks +=
+            u64::from(attr.samples(field::CALLCHAIN | field::STACK_USER) || !chain.is_empty());
         if attr.samples(field::STACK_USER) && view.sample.user_registers.abi != 0 {
             self.unwind(view);
         }
-        let limit = if attr.sample_max_stack == 0 { DEFAULT_MAX_STACK } else { attr.sample_max_stack.into() };
+        let limit = if attr.sample_max_stack == 0 {
+            DEFAULT_MAX_STACK
+        } else {
+            attr.sample_max_stack.into()
+        };
         match chain.iter().next_back() {
             Some(callchain::TRUNCATED) => self.counts.cut_when_recorded += 1,
             Some(callchain::STACK_LOST) => self.counts.lost += 1,
@@ -135,15 +148,24 @@ impl<'a> Resolver<'a> {
         let sample = &view.sample;
         let processor = self.processor.filter(|_| sample.user_registers.abi & ABI_64 != 0);
         let registers = processor.and_then(|processor| {
-            Registers::from_perf(processor, view.layout.attr.sample_regs_user, sample.user_registers.values.iter())
+            Registers::from_perf(
+                processor,
+                view.layout.attr.sample_regs_user,
+                sample.user_registers.values.iter(),
+            )
         });
         let space: &Space = &view.thread.space;
-        let end = registers.map(|registers| self.unwinder.unwind(&registers, sample.user_stack, space, &mut self.unwound));
+        let end = registers.map(|registers| {
+            self.unwinder.unwind(&registers, sample.user_stack, space, &mut self.unwound)
+        });
         match end {
             Some(End::Complete) => return,
-            Some(End::Cut { needed }) if sample.user_stack.len() as u64 >= sample.user_stack_room => {
+            Some(End::Cut { needed })
+                if sample.user_stack.len() as u64 >= sample.user_stack_room =>
+            {
                 self.counts.copy_too_short += 1;
-                self.counts.copy_needed = self.counts.copy_needed.max(needed).max(sample.user_stack_room + 1);
+                self.counts.copy_needed =
+                    self.counts.copy_needed.max(needed).max(sample.user_stack_room + 1);
             }
             Some(_) => self.counts.not_unwound += 1,
             None => self.counts.other_processor += 1,
@@ -157,11 +179,11 @@ impl<'a> Resolver<'a> {
     #[inline]
     pub(crate) fn prepared_stack(&mut self, view: &SampleView<'_>) -> Stack<'_> {
         self.ids.clear();
+        self.addresses.clear();
         let (mut mode, mut is_return) = (Mode::User, false);
         for word in view.sample.callchain.iter() {
             if !callchain::is_marker(word) {
-                let id = self.locate(view, mode, word, is_return);
-                self.ids.push(id);
+                self.push(view, mode, word, is_return);
                 is_return = true;
                 continue;
             }
@@ -172,7 +194,9 @@ impl<'a> Resolver<'a> {
                 callchain::USER if !self.unwound.is_empty() => break,
                 callchain::USER => Mode::User,
                 callchain::USER_DEFERRED => break,
-                _ if word == callchain::HYPERVISOR || GUEST_MARKERS.contains(&word) => Mode::Foreign,
+                _ if word == callchain::HYPERVISOR || GUEST_MARKERS.contains(&word) => {
+                    Mode::Foreign
+                }
                 // A frame pointer led into data, and what follows is no better.
                 _ => break,
             };
@@ -181,26 +205,40 @@ impl<'a> Resolver<'a> {
             // As perf does, callers in a copy are shown at their call.
             let word = self.unwound[index];
             let is_caller = index > 0 && word != callchain::TRUNCATED;
-            let id = self.locate(view, Mode::User, word.wrapping_sub(is_caller.into()), false);
-            self.ids.push(id);
+            self.push(view, Mode::User, word.wrapping_sub(is_caller.into()), false);
         }
         self.ids.truncate(self.max_stack);
+        self.addresses.truncate(self.max_stack);
         if self.ids.is_empty() {
-            let leaf = self.leaf(view);
-            self.ids.push(leaf);
+            self.push(view, Mode::of(view), view.sample.ip, false);
         }
-        Stack { ids: &self.ids, table: self.table }
+        Stack { ids: &self.ids, addresses: &self.addresses, table: self.table }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, view: &SampleView<'_>, mode: Mode, address: u64, is_return: bool) {
+        let id = self.locate(view, mode, address, is_return);
+        self.ids.push(id);
+        self.addresses.push(address);
     }
 
     #[inline]
-    fn locate(&mut self, view: &SampleView<'_>, mode: Mode, address: u64, is_return: bool) -> FrameId {
+    fn locate(
+        &mut self,
+        view: &SampleView<'_>,
+        mode: Mode,
+        address: u64,
+        is_return: bool,
+    ) -> FrameId {
         let space = match mode {
             Mode::User => Some(&*view.thread.space),
             Mode::Kernel => Some(&*view.thread.kernel),
             Mode::Foreign => None,
         };
         let is_kernel = mode == Mode::Kernel;
-        let tag = space.map_or(0, |space| space.version) << 2 | u64::from(is_kernel) << 1 | u64::from(is_return);
+        let tag = space.map_or(0, |space| space.version) << 2
+            | u64::from(is_kernel) << 1
+            | u64::from(is_return);
         match self.by_address.get(&(address, tag)) {
             Some(&id) => id,
             None => {
@@ -211,7 +249,13 @@ impl<'a> Resolver<'a> {
     }
 
     #[cold]
-    fn locate_anew(&mut self, space: Option<&Space>, mut key: FrameKey, tag: u64, time: u64) -> FrameId {
+    fn locate_anew(
+        &mut self,
+        space: Option<&Space>,
+        mut key: FrameKey,
+        tag: u64,
+        time: u64,
+    ) -> FrameId {
         let address = key.offset;
         let is_stand_in = matches!(address, callchain::TRUNCATED | callchain::STACK_LOST);
         let map = space.filter(|_| !is_stand_in).and_then(|space| space.map_at(address));

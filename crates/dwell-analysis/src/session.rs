@@ -25,7 +25,10 @@ const CLOCK_MONOTONIC: i32 = 1;
 #[derive(Clone, Copy, Debug)]
 pub enum Progress {
     /// In no particular unit. A pipe has no total.
-    Reading { done: u64, total: Option<u64> },
+    Reading {
+        done: u64,
+        total: Option<u64>,
+    },
     Naming,
     Finished,
 }
@@ -73,14 +76,16 @@ impl Session {
         let library = Arc::new(Library::new(symbol_options(&header, options.symbols.clone())));
         library.check()?;
         let mut warnings = Vec::new();
-        let index = Index::of(&reader).unwrap_or_else(|cause| {
-            warnings.push(format!("{cause}, so the recording is read without it; run `dwell data index` again"));
+        let index = Index::read(&reader).unwrap_or_else(|cause| {
+            warnings.push(format!(
+                "{cause}, so the recording is read without it; run `dwell data index` again"
+            ));
             None
         });
         let mut session = Self {
             path: path.to_owned(),
             summary: Summary::new(header.events.len()),
-            index: index.filter(|_| header.events.are_timed()),
+            index: index.filter(Index::is_split),
             header,
             options,
             library,
@@ -114,13 +119,25 @@ impl Session {
         &self.library
     }
 
+    /// For a command that learns from the header what it will show: drops inlines unless it
+    /// `shows_inlines`, and finds source lines if it `shows_lines`.
+    pub fn narrow_naming(&mut self, shows_inlines: bool, shows_lines: bool) {
+        self.options.inlines &= shows_inlines;
+        self.options.lines = shows_lines;
+    }
+
     /// The times of the first and the last sample. May take a pass of its own.
     pub fn sample_times(&self) -> Result<(u64, u64), Error> {
         let stated = self.header.features.sample_times();
-        match stated.filter(|&(first, last)| 0 < first && first <= last && last < PLACEHOLDER_TIME) {
+        match stated.filter(|&(first, last)| 0 < first && first <= last && last < PLACEHOLDER_TIME)
+        {
             Some(times) => Ok(times),
-            None if self.path == Path::new("-") || !self.path.is_file() && !self.path.is_dir() => Err(Error::UnknownDuration),
-            None => Reader::open(&self.path).and_then(plan::measure_sample_times).map_err(read_error(&self.path)),
+            None if self.path == Path::new("-") || !self.path.is_file() && !self.path.is_dir() => {
+                Err(Error::UnknownDuration)
+            }
+            None => Reader::open(&self.path)
+                .and_then(plan::measure_sample_times)
+                .map_err(read_error(&self.path)),
         }
     }
 
@@ -138,7 +155,9 @@ impl Session {
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.warnings.clone();
         warnings.extend(self.summary.warnings(&self.header));
-        if !self.times.is_empty() && self.header.events.iter().any(|event| TimeKind::of(event) == Some(TimeKind::Blocked)) {
+        if !self.times.is_empty()
+            && self.header.events.iter().any(|event| TimeKind::of(event) == Some(TimeKind::Blocked))
+        {
             let text = "--time resolves short waits only to the second, and counts a long wait whole, at its end";
             warnings.push(text.to_owned());
         }
@@ -164,12 +183,18 @@ impl Session {
 
     fn add_up(&mut self, detail: Detail) -> Result<Profile, Error> {
         let (header, path) = (self.header.clone(), self.path.clone());
-        let (frames, decoder, tables) = (self.frame_table(), Decoder::new(&header.events), Tables::new(&header, detail));
+        let (frames, decoder, tables) =
+            (self.frame_table(), Decoder::new(&header.events), Tables::new(&header, detail));
         let new_resolver = self.resolver_maker();
         // The threads that are left out still count towards 100%, which only the index can tell.
         let filter = &self.options.filter;
-        let totals = self.index.as_ref().filter(|_| !filter.tids.is_empty() && filter.cpus.is_empty() && self.times.is_empty());
-        let totals = totals.and_then(|index| plan::totals(index, &header.events));
+        let totals = self
+            .index
+            .as_ref()
+            .filter(|_| !filter.tids.is_empty() && filter.cpus.is_empty() && self.times.is_empty());
+        let totals = totals
+            .filter(|_| !plan::reads_counters(&header.events))
+            .map(|index| index.totals.clone());
         let workers = self.pass(
             totals.is_some(),
             || (tables.counter(), new_resolver(&frames)),
@@ -205,15 +230,22 @@ impl Session {
         render: impl Fn(&mut State, Item<'_>, &mut Resolver<'_>, &mut Out) -> Result<(), E> + Sync,
         deliver: impl FnMut(&mut Out) -> Result<(), E> + Send,
     ) -> Result<(), E> {
-        let (header, path, places) = (self.header.clone(), self.path.clone(), self.options.filter.places.clone());
-        let (frames, decoder, new_resolver) = (self.frame_table(), Decoder::new(&header.events), self.resolver_maker());
+        let (header, path, places) =
+            (self.header.clone(), self.path.clone(), self.options.filter.places.clone());
+        let (frames, decoder, new_resolver) =
+            (self.frame_table(), Decoder::new(&header.events), self.resolver_maker());
         let workers = self.pass(
             true,
             || (new_state(), new_resolver(&frames)),
             |(state, resolver), batch, out| {
                 let rendered = decoder.each(batch, |item| match item {
                     Item::Sample(view) if !view.thread.is_wanted => Ok(()),
-                    Item::Sample(view) if !places.is_empty() && !places.admits(frames.frame(resolver.leaf(view))) => Ok(()),
+                    Item::Sample(view)
+                        if !places.is_empty()
+                            && !places.admits(frames.frame(resolver.leaf(view))) =>
+                    {
+                        Ok(())
+                    }
                     _ => render(state, item, resolver, out),
                 });
                 rendered.map_err(read_error(&path))?
@@ -230,7 +262,11 @@ impl Session {
     }
 
     fn resolver_maker(&self) -> impl Fn(&FrameTable) -> Resolver<'_> + Sync + use<> {
-        let processor = self.header.features.string(bit::ARCH).map_or(Processor::HOST, |name| Processor::from_name(&name));
+        let processor = self
+            .header
+            .features
+            .string(bit::ARCH)
+            .map_or(Processor::HOST, |name| Processor::from_name(&name));
         let max_stack = self.options.max_stack.unwrap_or(usize::MAX);
         move |frames| Resolver::new(frames, processor, max_stack)
     }
@@ -243,12 +279,26 @@ impl Session {
 
     fn start_skim(&mut self, reader: Reader, skips_threads: bool) -> Skim {
         let (events, filter) = (&self.header.events, &self.options.filter);
-        let plan = self.index.as_ref().map(|index| plan::blocks(index, events, filter, &self.times, skips_threads));
-        let has_perf_totals = events.iter().any(|event| TimeKind::of(event) == Some(TimeKind::Blocked) && offcpu::wait_state(event, 0).is_none());
+        let plan = self
+            .index
+            .as_ref()
+            .map(|index| plan::blocks(index, events, filter, &self.times, skips_threads));
+        let has_perf_totals = events.iter().any(|event| {
+            TimeKind::of(event) == Some(TimeKind::Blocked) && offcpu::wait_state(event, 0).is_none()
+        });
         let mut machine = Machine::new(self.library.clone(), has_perf_totals);
-        self.header.features.build_ids().into_iter().for_each(|entry| machine.learn_build_id(entry));
+        self.header
+            .features
+            .build_ids()
+            .into_iter()
+            .for_each(|entry| machine.learn_build_id(entry));
         let budget = if self.options.is_cramped { 0 } else { pipeline::MEMORY_BUDGET };
-        let mut skim = Skim::new(Sorter::new(reader, plan, budget), machine, filter.clone(), self.times.clone());
+        let mut skim = Skim::new(
+            Sorter::new(reader, plan, budget),
+            machine,
+            filter.clone(),
+            self.times.clone(),
+        );
         skim.state.passes_other_records = self.options.other_records;
         if self.options.is_cramped {
             skim.state.batch_bytes = 1;
@@ -281,12 +331,14 @@ impl Session {
     fn keep_findings(&mut self, skim: Skim) {
         let Skim { sorter, state, .. } = skim;
         self.warnings.extend_from_slice(sorter.reader.warnings());
-        let aux_blocks = self.index.iter().flat_map(|index| &index.blocks).filter(|block| block.count == 0);
+        let aux_blocks =
+            self.index.iter().flat_map(|index| &index.blocks).filter(|block| block.count == 0);
         let aux_bytes = sorter.reader.aux_bytes() + aux_blocks.map(|block| block.size).sum::<u64>();
         if aux_bytes > 0 {
             self.warnings.push(format!("skipped {aux_bytes} bytes of AUX data (a hardware trace), which dwell does not decode; perf does"));
         }
-        let is_backward = self.header.events.iter().any(|event| event.attr.has_flag(flag::WRITE_BACKWARD));
+        let is_backward =
+            self.header.events.iter().any(|event| event.attr.has_flag(flag::WRITE_BACKWARD));
         if sorter.late_records > 0 && !is_backward {
             let count = sorter.late_records;
             self.warnings.push(format!("{count} records are stored out of time order, so samples near them may have stale names"));
@@ -304,7 +356,9 @@ fn read_error(path: &Path) -> impl Fn(dwell_format::Error) -> Error {
 
 fn check_filter(header: &Header, filter: &Filter) -> Result<(), Error> {
     let mut sampled = header.events.iter().filter(|event| !event.attr.is_software(software::DUMMY));
-    if let Some(event) = sampled.clone().find(|event| !filter.cpus.is_empty() && !event.attr.samples(field::CPU)) {
+    if let Some(event) =
+        sampled.clone().find(|event| !filter.cpus.is_empty() && !event.attr.samples(field::CPU))
+    {
         return Err(Error::NoCpus(event.name.clone()));
     }
     match sampled.find(|event| filter.times != Times::All && !event.attr.samples(field::TIME)) {
@@ -314,10 +368,13 @@ fn check_filter(header: &Header, filter: &Filter) -> Result<(), Error> {
 }
 
 fn symbol_options(header: &Header, mut options: dwell_symbols::Options) -> dwell_symbols::Options {
-    options.recording_id = Some(header.features.recording_id().unwrap_or_else(|| derived_id(header)));
+    options.recording_id =
+        Some(header.features.recording_id().unwrap_or_else(|| derived_id(header)));
     options.os_release = header.features.string(bit::OSRELEASE);
     options.recorded_at = header.metadata.as_ref().and_then(|metadata| metadata.modified().ok());
-    options.monotonic_clock = header.events.iter().any(|event| event.attr.has_flag(flag::USE_CLOCKID) && event.attr.clockid == CLOCK_MONOTONIC);
+    options.monotonic_clock = header.events.iter().any(|event| {
+        event.attr.has_flag(flag::USE_CLOCKID) && event.attr.clockid == CLOCK_MONOTONIC
+    });
     options
 }
 

@@ -54,17 +54,33 @@ impl StackCounts {
     }
 
     fn warnings(&self) -> impl Iterator<Item = String> {
-        let size = self.copy_needed.saturating_mul(2).min(MAX_COPY).next_power_of_two().min(MAX_COPY);
+        let size =
+            self.copy_needed.saturating_mul(2).min(MAX_COPY).next_power_of_two().min(MAX_COPY);
         let too_short = format!(
             "outgrew their stack copy and end in [truncated]; record with --call-graph dwarf,{size}"
         );
         let causes = [
             (self.copy_too_short, &too_short[..]),
-            (self.not_unwound, "could not be unwound to their end, for want of a binary, its unwind tables or stack memory, and end in [truncated]; --symfs can supply binaries"),
-            (self.other_processor, "are copies that only a 64-bit x86 or ARM unwinder could read, and end in [truncated]; record with --call-graph fp"),
-            (self.cut_when_recorded, "were cut while recording and end in [truncated]; a larger --call-graph dwarf,SIZE may help"),
-            (self.lost, "were lost while recording, and their time is under [stack lost]; a larger -m may help"),
-            (self.at_depth_limit, "reach the kernel's depth limit and may lack their outermost frames; raise kernel.perf_event_max_stack"),
+            (
+                self.not_unwound,
+                "could not be unwound to their end, for want of a binary, its unwind tables or stack memory, and end in [truncated]; --symfs can supply binaries",
+            ),
+            (
+                self.other_processor,
+                "are copies that only a 64-bit x86 or ARM unwinder could read, and end in [truncated]; record with --call-graph fp",
+            ),
+            (
+                self.cut_when_recorded,
+                "were cut while recording and end in [truncated]; a larger --call-graph dwarf,SIZE may help",
+            ),
+            (
+                self.lost,
+                "were lost while recording, and their time is under [stack lost]; a larger -m may help",
+            ),
+            (
+                self.at_depth_limit,
+                "reach the kernel's depth limit and may lack their outermost frames; raise kernel.perf_event_max_stack",
+            ),
         ];
         let lines = causes.into_iter().filter(|&(count, _)| count > 0).map(|(count, cause)| {
             format!("{count} of {} stacks ({}) {cause}", self.stacks, share(count, self.stacks))
@@ -96,32 +112,58 @@ impl Summary {
 
     /// The kernel reports a full ring twice: when it happens, and in each event's total.
     fn lost(&self) -> u64 {
-        self.lost_records.max(self.lost_samples.iter().fold(0, |sum, &lost| sum.saturating_add(lost)))
+        self.lost_records
+            .max(self.lost_samples.iter().fold(0, |sum, &lost| sum.saturating_add(lost)))
     }
 
     pub(crate) fn warnings(&self, header: &Header) -> Vec<String> {
         let mut warnings = Vec::new();
         let mut warn_of = |count: u64, text: String| warnings.extend((count > 0).then_some(text));
         let lost = self.lost();
-        warn_of(lost, format!(
-            "{lost} samples ({}) were lost while recording; record with a larger -m or a lower -F",
-            share(lost, self.sample_count().saturating_add(lost))
-        ));
+        warn_of(
+            lost,
+            format!(
+                "{lost} samples ({}) were lost while recording; record with a larger -m or a lower -F",
+                share(lost, self.sample_count().saturating_add(lost))
+            ),
+        );
         let throttles = self.records.get(&kind::THROTTLE).copied().unwrap_or(0);
-        warn_of(throttles, format!(
-            "the kernel throttled sampling {throttles} times, so busy stretches count for too little; record with a lower -F"
-        ));
-        let features = header.features.iter().filter(|&(feature, _)| !bit::is_known(feature)).count();
+        warn_of(
+            throttles,
+            format!(
+                "the kernel throttled sampling {throttles} times, so busy stretches count for too little; record with a lower -F"
+            ),
+        );
+        let features =
+            header.features.iter().filter(|&(feature, _)| !bit::is_known(feature)).count();
         let (records, features) = (self.unknown_records, features + header.unread_features.len());
-        warn_of(records + features as u64, format!(
-            "skipped {records} records and {features} features that are of unknown kinds or unreadable"
-        ));
+        warn_of(
+            records + features as u64,
+            format!(
+                "skipped {records} records and {features} features that are of unknown kinds or unreadable"
+            ),
+        );
         let chains = self.undelivered_chains;
-        warn_of(chains, format!("{chains} samples lack their user frames: their deferred call chain never came"));
+        warn_of(
+            chains,
+            format!(
+                "{chains} samples lack their user frames: their deferred call chain never came"
+            ),
+        );
         let totals = self.timeless_totals;
-        warn_of(totals, format!("--time leaves out {totals} off-CPU totals, which perf stores without a time"));
-        let branch_stacks = header.events.iter().filter(|event| event.attr.branch_sample_type & BRANCH_CALL_STACK != 0);
-        warn_of(self.stacks.stacks.min(branch_stacks.count() as u64), "callers recorded with --call-graph lbr are not shown; record with dwarf or fp".to_owned());
+        warn_of(
+            totals,
+            format!("--time leaves out {totals} off-CPU totals, which perf stores without a time"),
+        );
+        let branch_stacks = header
+            .events
+            .iter()
+            .filter(|event| event.attr.branch_sample_type & BRANCH_CALL_STACK != 0);
+        warn_of(
+            self.stacks.stacks.min(branch_stacks.count() as u64),
+            "callers recorded with --call-graph lbr are not shown; record with dwarf or fp"
+                .to_owned(),
+        );
         warnings.extend(self.stacks.warnings());
         warnings
     }

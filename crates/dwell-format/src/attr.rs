@@ -138,6 +138,7 @@ impl Attr {
     /// The size that holds every field we know.
     pub const FULL_SIZE: usize = 136;
 
+    #[inline]
     pub fn has_flag(&self, flag: u64) -> bool {
         self.flags & flag != 0
     }
@@ -147,10 +148,12 @@ impl Attr {
     }
 
     /// Whether samples carry any of these [`field`]s.
+    #[inline]
     pub fn samples(&self, fields: u64) -> bool {
         self.sample_type & fields != 0
     }
 
+    #[inline]
     pub fn is_software(&self, config: u64) -> bool {
         self.kind == kind::SOFTWARE && self.config == config
     }

@@ -30,6 +30,11 @@ pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
     Cow::Owned(out)
 }
 
+/// Two lower-case digits for each byte, as build ids are written.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Controls, line separators, direction overrides, and the two characters that XML forbids.
 fn is_unsafe(c: char) -> bool {
     c.is_control()

@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod event_args;
+mod reading;
 mod target_args;
 mod view_args;
 

@@ -60,7 +60,13 @@ pub(super) struct Catalog {
 
 impl Catalog {
     pub fn new(library: Arc<Library>) -> Self {
-        Self { library, images: HashMap::new(), build_ids: HashMap::new(), kernel_build_id: Vec::new(), count: 0 }
+        Self {
+            library,
+            images: HashMap::new(),
+            build_ids: HashMap::new(),
+            kernel_build_id: Vec::new(),
+            count: 0,
+        }
     }
 
     pub fn images(&self) -> impl Iterator<Item = &Arc<Image>> {
@@ -88,7 +94,13 @@ impl Catalog {
         }
     }
 
-    fn make(&mut self, path: &[u8], short_name: &[u8], names: Names, source: Option<Source>) -> Arc<Image> {
+    fn make(
+        &mut self,
+        path: &[u8],
+        short_name: &[u8],
+        names: Names,
+        source: Option<Source>,
+    ) -> Arc<Image> {
         let build_id = match &source {
             Some(
                 Source::Elf { build_id, .. }
@@ -98,7 +110,11 @@ impl Catalog {
             ) => build_id.clone(),
             _ => Vec::new(),
         };
-        let dso = Dso { path: printable(path).into(), short_name: printable(short_name).into(), build_id };
+        let dso = Dso {
+            path: printable(path).into(),
+            short_name: printable(short_name).into(),
+            build_id,
+        };
         self.count += 1;
         Arc::new(Image { id: self.count, dso: Arc::new(dso), names, source })
     }
@@ -108,14 +124,16 @@ impl Catalog {
         if let Some(image) = self.images.get(&key) {
             return image.clone();
         }
-        let names = key.1.clone().map_or(Names::None, |source| Names::Binary(self.library.binary(source)));
+        let names =
+            key.1.clone().map_or(Names::None, |source| Names::Binary(self.library.binary(source)));
         let image = self.make(path, short_name, names, key.1.clone());
         self.images.insert(key, image.clone());
         image
     }
 
     pub fn jit(&mut self, pid: i32, dump: Option<&PathBuf>) -> Arc<Image> {
-        let source = dump.map_or(Source::JitMap { pid }, |path| Source::JitDump { path: path.clone(), pid });
+        let source =
+            dump.map_or(Source::JitMap { pid }, |path| Source::JitDump { path: path.clone(), pid });
         self.image(&jit_map_path(pid), format!("[JIT] tid {pid}").as_bytes(), Some(source))
     }
 
@@ -195,10 +213,19 @@ fn module_name(path: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn is_anonymous(mmap: &Mmap<'_>) -> bool {
-    let prefixes: [&[u8]; 8] =
-        [b"//anon", b"/dev/zero", b"/anon_hugepage", b"[stack", b"/SYSV", b"[heap]", b"[anon", b"/memfd:"];
+    let prefixes: [&[u8]; 8] = [
+        b"//anon",
+        b"/dev/zero",
+        b"/anon_hugepage",
+        b"[stack",
+        b"/SYSV",
+        b"[heap]",
+        b"[anon",
+        b"/memfd:",
+    ];
     let is_elf_in_memory = matches!(mmap.file, FileId::BuildId(id) if !id.is_empty());
-    (mmap.flags & MAP_HUGETLB != 0 || prefixes.iter().any(|prefix| mmap.path.starts_with(prefix))) && !is_elf_in_memory
+    (mmap.flags & MAP_HUGETLB != 0 || prefixes.iter().any(|prefix| mmap.path.starts_with(prefix)))
+        && !is_elf_in_memory
 }
 
 /// Whether a process's mapping holds code that no file backs.
@@ -212,6 +239,7 @@ pub fn is_jit_code(mmap: &Mmap<'_>) -> bool {
 
 /// Whether a process's mapping announces its jitdump file.
 pub fn is_jitdump(mmap: &Mmap<'_>) -> bool {
-    let number = base_name(mmap.path).strip_prefix(b"jit-").and_then(|rest| rest.strip_suffix(b".dump"));
+    let number =
+        base_name(mmap.path).strip_prefix(b"jit-").and_then(|rest| rest.strip_suffix(b".dump"));
     number.is_some_and(|number| !number.is_empty() && number.iter().all(u8::is_ascii_digit))
 }

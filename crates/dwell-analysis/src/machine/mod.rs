@@ -115,9 +115,7 @@ impl Machine {
     /// In a pipe, an id may come after the mappings of its file.
     pub(crate) fn learn_build_id(&mut self, entry: BuildIdEntry) {
         let path = image::to_path(&entry.path);
-        let is_old = |image: &Image| {
-            matches!(&image.source, Some(Source::Elf { path: old, build_id, .. }) if *old == path && build_id.is_empty())
-        };
+        let is_old = |image: &Image| matches!(&image.source, Some(Source::Elf { path: old, build_id, .. }) if *old == path && build_id.is_empty());
         if self.catalog.images().any(|image| is_old(image)) {
             let source = Source::Elf { path: path.clone(), build_id: entry.id.clone(), inode: 0 };
             let new = self.catalog.image(&entry.path, image::base_name(&entry.path), Some(source));
@@ -168,7 +166,8 @@ impl Machine {
     }
 
     fn fork(&mut self, task: &Task) {
-        let parent = self.threads.get(&task.parent_tid).filter(|parent| parent.pid == task.parent_pid);
+        let parent =
+            self.threads.get(&task.parent_tid).filter(|parent| parent.pid == task.parent_pid);
         self.add_thread(task.pid, task.tid, parent.and_then(|parent| parent.comm.clone()));
         if task.pid == task.tid && task.pid != task.parent_pid {
             let inherits = task.misc & misc::FORK_EXEC == 0;
@@ -205,7 +204,8 @@ impl Machine {
         } else {
             self.catalog.user(mmap)
         };
-        let map = Map { start: mmap.start, end: mmap.start.saturating_add(mmap.length), bias, image };
+        let map =
+            Map { start: mmap.start, end: mmap.start.saturating_add(mmap.length), bias, image };
         insert(&mut process.space, map, &mut self.counter);
     }
 
@@ -242,7 +242,12 @@ fn insert(space: &mut Arc<Space>, map: Map, counter: &mut u64) {
     }
 }
 
-fn swap_image(space: &mut Arc<Space>, is_old: impl Fn(&Image) -> bool, new: &Arc<Image>, counter: &mut u64) {
+fn swap_image(
+    space: &mut Arc<Space>,
+    is_old: impl Fn(&Image) -> bool,
+    new: &Arc<Image>,
+    counter: &mut u64,
+) {
     let old: Vec<_> = space.maps().filter(|map| is_old(&map.image)).cloned().collect();
     for map in old {
         insert(space, Map { image: new.clone(), ..map }, counter);

@@ -49,10 +49,15 @@ impl Space {
     /// Puts `new`, or nothing, in place of whatever lies in `start..end`.
     pub(crate) fn replace(&mut self, start: u64, end: u64, new: Option<Map>) {
         let first = self.chunks.partition_point(|chunk| chunk[0].start <= start).saturating_sub(1);
-        let last = self.chunks.partition_point(|chunk| chunk[0].start < end).max(self.chunks.len().min(1));
+        let last =
+            self.chunks.partition_point(|chunk| chunk[0].start < end).max(self.chunks.len().min(1));
         let old = || self.chunks[first..last].iter().flat_map(|chunk| chunk.iter());
-        let before = old().filter(|map| map.start < start).map(|map| Map { end: map.end.min(start), ..map.clone() });
-        let after = old().filter(|map| map.end > end).map(|map| Map { start: map.start.max(end), ..map.clone() });
+        let before = old()
+            .filter(|map| map.start < start)
+            .map(|map| Map { end: map.end.min(start), ..map.clone() });
+        let after = old()
+            .filter(|map| map.end > end)
+            .map(|map| Map { start: map.start.max(end), ..map.clone() });
         let maps: Vec<_> = before.chain(new).chain(after).collect();
         let size = if maps.len() > CHUNK { CHUNK / 2 + 1 } else { CHUNK };
         self.chunks.splice(first..last, maps.chunks(size).map(|chunk| Arc::new(chunk.to_vec())));

@@ -31,7 +31,10 @@ pub(crate) struct Task {
 pub(crate) enum Role {
     Sample,
     /// A sample that stands for one counter read with it.
-    Counter { event: u16, period: u64 },
+    Counter {
+        event: u16,
+        period: u64,
+    },
     Other,
     /// The place of a sample that still waits for its user frames.
     Reserved,

@@ -27,7 +27,9 @@ pub(super) fn cookie(sample: &Sample<'_>) -> Option<u64> {
 impl Waiting {
     /// Puts `frames` in place of the cookie.
     pub fn complete(&mut self, attr: &Attr, frames: Words<'_>) {
-        let Some(Ok(sample)) = Record::first(&self.record).map(|record| Sample::parse(attr, record)) else {
+        let Some(Ok(sample)) =
+            Record::first(&self.record).map(|record| Sample::parse(attr, record))
+        else {
             return;
         };
         let mut chain: Vec<_> = sample.callchain.iter().take(sample.callchain.len() - 2).collect();

@@ -74,9 +74,13 @@ pub(crate) fn run<Worker: Send, Out: Default + Send, E: Send>(
     };
     let workers = std::thread::scope(|scope| {
         // Threads that the system refuses only make the work slower.
-        let spawned: Vec<_> = (1..jobs).map_while(|_| std::thread::Builder::new().spawn_scoped(scope, job).ok()).collect();
+        let spawned: Vec<_> = (1..jobs)
+            .map_while(|_| std::thread::Builder::new().spawn_scoped(scope, job).ok())
+            .collect();
         let own = job();
-        let others = spawned.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        let others = spawned
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         others.chain([own]).collect()
     });
     lock(&shared.queue).failure.take().map_or(Ok(workers), Err)
@@ -90,8 +94,12 @@ where
 {
     /// Does one batch. `false` when there are no more.
     fn step(&self, work: impl FnOnce(&Batch, &mut Out) -> Result<(), E>) -> bool {
-        let is_full = |queue: &mut Queue<Out, E>| queue.in_flight >= self.window && !queue.is_stopped;
-        let mut queue = self.has_room.wait_while(lock(&self.queue), is_full).unwrap_or_else(PoisonError::into_inner);
+        let is_full =
+            |queue: &mut Queue<Out, E>| queue.in_flight >= self.window && !queue.is_stopped;
+        let mut queue = self
+            .has_room
+            .wait_while(lock(&self.queue), is_full)
+            .unwrap_or_else(PoisonError::into_inner);
         if queue.is_stopped {
             return false;
         }
@@ -116,7 +124,10 @@ where
         if std::mem::replace(&mut queue.is_delivering, true) {
             return;
         }
-        while let Some((mut out, outcome)) = { let next = queue.next; queue.finished.remove(&next) } {
+        while let Some((mut out, outcome)) = {
+            let next = queue.next;
+            queue.finished.remove(&next)
+        } {
             drop(queue);
             let outcome = lock(&self.deliver)(&mut out).and(outcome);
             queue = lock(&self.queue);

@@ -53,10 +53,17 @@ pub(crate) struct State {
 }
 
 impl Skim {
-    pub fn new(sorter: Sorter, machine: Machine, filter: Filter, times: Vec<RangeInclusive<u64>>) -> Self {
+    pub fn new(
+        sorter: Sorter,
+        machine: Machine,
+        filter: Filter,
+        times: Vec<RangeInclusive<u64>>,
+    ) -> Self {
         let header = sorter.reader.header().clone();
         let needs_parsing = header.events.iter().map(|event| {
-            event.attr.samples(field::READ) || event.attr.has_flag(flag::DEFER_CALLCHAIN) || offcpu::is_embedded(event)
+            event.attr.samples(field::READ)
+                || event.attr.has_flag(flag::DEFER_CALLCHAIN)
+                || offcpu::is_embedded(event)
         });
         let state = State {
             machine,
@@ -161,7 +168,8 @@ impl State {
 
     #[inline]
     fn is_selected(&mut self, entry: &Entry) -> bool {
-        let is_in_time = self.times.is_empty() || self.times.iter().any(|range| range.contains(&entry.time));
+        let is_in_time =
+            self.times.is_empty() || self.times.iter().any(|range| range.contains(&entry.time));
         if !is_in_time && entry.time >= PLACEHOLDER_TIME {
             self.summary.timeless_totals += 1;
         }
@@ -197,10 +205,21 @@ impl State {
         };
         run.taken_by = Some((self.batch_number, block));
         self.batch.bytes += usize::from(entry.size);
-        self.batch.tasks.push(Task { block, position: entry.position, thread, event: entry.event, role });
+        self.batch.tasks.push(Task {
+            block,
+            position: entry.position,
+            thread,
+            event: entry.event,
+            role,
+        });
     }
 
-    fn accept_sample(&mut self, run: &mut Run, mut entry: Entry, record: Record<'_>) -> Result<(), TooShort> {
+    fn accept_sample(
+        &mut self,
+        run: &mut Run,
+        mut entry: Entry,
+        record: Record<'_>,
+    ) -> Result<(), TooShort> {
         let header = self.header.clone();
         let event = &header.events[usize::from(entry.event)];
         let mut sample = Sample::parse(&event.attr, record)?;
@@ -209,13 +228,20 @@ impl State {
             (entry.pid, entry.tid) = (sample.pid, sample.tid);
         }
         self.summary.samples[usize::from(entry.event)] += 1;
-        let roles = if event.attr.samples(field::READ) { self.counter_roles(&event.attr, &sample) } else { vec![Role::Sample] };
+        let roles = if event.attr.samples(field::READ) {
+            self.counter_roles(&event.attr, &sample)
+        } else {
+            vec![Role::Sample]
+        };
         if !self.is_selected(&entry) {
             return Ok(());
         }
-        let cookie = deferred::cookie(&sample).filter(|_| event.attr.has_flag(flag::DEFER_CALLCHAIN));
+        let cookie =
+            deferred::cookie(&sample).filter(|_| event.attr.has_flag(flag::DEFER_CALLCHAIN));
         let first_task = self.batch.tasks.len();
-        roles.iter().for_each(|&role| self.push(run, &entry, if cookie.is_some() { Role::Reserved } else { role }));
+        roles.iter().for_each(|&role| {
+            self.push(run, &entry, if cookie.is_some() { Role::Reserved } else { role })
+        });
         if let Some(cookie) = cookie {
             let (record, thread) = (record.bytes.to_vec(), self.snapshot(entry.pid, entry.tid));
             let (event, batch) = (entry.event, self.batch_number);
@@ -239,7 +265,12 @@ impl State {
         sample.counters(attr).filter_map(role).collect()
     }
 
-    fn accept_other(&mut self, run: &mut Run, mut entry: Entry, record: Record<'_>) -> Result<(), TooShort> {
+    fn accept_other(
+        &mut self,
+        run: &mut Run,
+        mut entry: Entry,
+        record: Record<'_>,
+    ) -> Result<(), TooShort> {
         self.summary.count_record(record.kind);
         if record.kind == kind::BUILD_ID {
             let entry = BuildIdEntry::parse(record)?;
@@ -249,12 +280,16 @@ impl State {
         }
         let body = Body::parse(record)?;
         match body {
-            Some(Body::Lost { count, .. }) => self.summary.lost_records = self.summary.lost_records.saturating_add(count),
+            Some(Body::Lost { count, .. }) => {
+                self.summary.lost_records = self.summary.lost_records.saturating_add(count)
+            }
             Some(Body::LostSamples { count }) if record.misc & misc::LOST_SAMPLES_BPF == 0 => {
                 let lost = &mut self.summary.lost_samples[usize::from(entry.event)];
                 *lost = lost.saturating_add(count);
             }
-            Some(Body::DeferredChain { cookie, chain }) => self.release_waiting(entry.tid, Some((cookie, chain))),
+            Some(Body::DeferredChain { cookie, chain }) => {
+                self.release_waiting(entry.tid, Some((cookie, chain)))
+            }
             Some(body) => {
                 if let Body::Exit(task) = body {
                     self.release_waiting(task.tid, None);
@@ -264,7 +299,10 @@ impl State {
             }
             None => {}
         }
-        if self.passes_other_records && kind::is_kernel(record.kind) && kind::name(record.kind).is_some() {
+        if self.passes_other_records
+            && kind::is_kernel(record.kind)
+            && kind::name(record.kind).is_some()
+        {
             (entry.pid, entry.tid) = match body {
                 Some(Body::Mmap(mmap)) if !record.is_kernel_mode() => (mmap.pid, mmap.tid),
                 Some(Body::Comm(comm)) => (comm.pid, comm.tid),
@@ -298,7 +336,9 @@ impl State {
         }
         let age = (self.batch_number - sample.batch) as usize;
         match self.held.len().checked_sub(age) {
-            Some(index) => sample.deliver(self.held.get_mut(index).unwrap_or(&mut self.batch), true),
+            Some(index) => {
+                sample.deliver(self.held.get_mut(index).unwrap_or(&mut self.batch), true)
+            }
             None => sample.deliver(&mut self.batch, false),
         }
     }

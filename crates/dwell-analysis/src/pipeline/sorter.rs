@@ -116,7 +116,8 @@ impl Sorter {
         if let Some(plan) = &mut plan {
             plan.sort_by_key(|block| Reverse((block.first_time, block.range.start)));
         }
-        let are_honoured = plan.is_none() && reader.header().features.get(bit::DIR_FORMAT).is_none();
+        let are_honoured =
+            plan.is_none() && reader.header().features.get(bit::DIR_FORMAT).is_none();
         Self {
             reader,
             planned_blocks: plan.as_ref().map_or(0, |plan| plan.len() as u64),
@@ -145,17 +146,22 @@ impl Sorter {
     /// Shows `visit` the records that are due, until it says `false` or none is left. `false` if
     /// more must be read first.
     #[inline]
-    pub(super) fn release(&mut self, mut visit: impl FnMut(&mut Run, Entry) -> Result<bool>) -> Result<bool> {
+    pub(super) fn release(
+        &mut self,
+        mut visit: impl FnMut(&mut Run, Entry) -> Result<bool>,
+    ) -> Result<bool> {
         let last_due = match &self.plan {
             _ if self.has_ended => Some(u64::MAX),
             Some(plan) => plan.last().map_or(Some(u64::MAX), |next| next.first_time.checked_sub(1)),
             None => Some(self.rounds.limit),
         };
-        while let Some(mut top) = self.heap.peek_mut().filter(|top| Some(top.order.0.0) <= last_due) {
+        while let Some(mut top) = self.heap.peek_mut().filter(|top| Some(top.order.0.0) <= last_due)
+        {
             let run = match &mut *top.content {
                 Content::Loaded(run) => run,
                 &mut Content::Dropped { place, length, spilled_at, mut rounds } => {
-                    let block = reload(&self.reader, self.spill.as_ref(), place, length, spilled_at)?;
+                    let block =
+                        reload(&self.reader, self.spill.as_ref(), place, length, spilled_at)?;
                     let (run, _) = scan(block, &self.reader.header().events, &mut rounds, &mut 0);
                     self.held += run.footprint();
                     *top.content = Content::Loaded(run);
@@ -205,14 +211,17 @@ impl Sorter {
     fn read_next(&mut self) -> Result<bool> {
         let Some(block) = self.reader.next_block()? else { return Ok(false) };
         let rounds = self.rounds;
-        let (run, outcome) = scan(block, &self.reader.header().events, &mut self.rounds, &mut self.late_records);
+        let (run, outcome) =
+            scan(block, &self.reader.header().events, &mut self.rounds, &mut self.late_records);
         self.blocks_read += 1;
         self.admit(run, self.blocks_read, rounds)?;
         outcome.map(|()| true)
     }
 
     fn read_planned(&mut self) -> Result<bool> {
-        let Some(plan) = self.plan.as_mut().filter(|plan| !plan.is_empty()) else { return Ok(false) };
+        let Some(plan) = self.plan.as_mut().filter(|plan| !plan.is_empty()) else {
+            return Ok(false);
+        };
         let header = self.reader.header().clone();
         let is_compressed = header.features.get(bit::COMPRESSED).is_some();
         let count = if is_compressed { 2 * rayon::current_num_threads() } else { 1 };
@@ -220,9 +229,15 @@ impl Sorter {
         let storage = self.reader.storage();
         let load = |planned: &Planned| -> Result<Vec<_>> {
             let blocks = storage.read_range(planned.range.clone())?.into_iter();
-            Ok(blocks.map(|block| scan(block, &header.events, &mut Rounds::default(), &mut 0)).collect())
+            Ok(blocks
+                .map(|block| scan(block, &header.events, &mut Rounds::default(), &mut 0))
+                .collect())
         };
-        let loaded: Vec<_> = if count > 1 { next.par_iter().map(load).collect() } else { next.iter().map(load).collect() };
+        let loaded: Vec<_> = if count > 1 {
+            next.par_iter().map(load).collect()
+        } else {
+            next.iter().map(load).collect()
+        };
         for (planned, runs) in next.iter().zip(loaded) {
             for (number, (run, outcome)) in (planned.range.start..).zip(runs?) {
                 self.admit(run, number, Rounds::default())?;
@@ -240,7 +255,8 @@ impl Sorter {
             Content::Loaded(run)
         } else {
             let (place, bytes) = (run.block.place(), run.block.bytes());
-            let spilled_at = if self.reader.storage().holds(place) { None } else { Some(self.spill(bytes)?) };
+            let spilled_at =
+                if self.reader.storage().holds(place) { None } else { Some(self.spill(bytes)?) };
             Content::Dropped { place, length: bytes.len(), spilled_at, rounds }
         };
         self.heap.push(Pending { order, content: Box::new(content) });
@@ -251,7 +267,10 @@ impl Sorter {
         let explain = |error: std::io::Error| {
             let directory = std::env::temp_dir();
             let remedy = "set TMPDIR to a directory with room for the inflated recording";
-            std::io::Error::other(format!("cannot sort its records in {}: {error}; {remedy}", directory.display()))
+            std::io::Error::other(format!(
+                "cannot sort its records in {}: {error}; {remedy}",
+                directory.display()
+            ))
         };
         let (file, length) = match &mut self.spill {
             Some(spill) => spill,
@@ -268,7 +287,13 @@ impl Run {
     }
 }
 
-fn reload(reader: &Reader, spill: Option<&(File, u64)>, place: Place, length: usize, spilled_at: Option<u64>) -> Result<Block> {
+fn reload(
+    reader: &Reader,
+    spill: Option<&(File, u64)>,
+    place: Place,
+    length: usize,
+    spilled_at: Option<u64>,
+) -> Result<Block> {
     let Some(((file, _), offset)) = spill.zip(spilled_at) else {
         return reader.storage().reread(place, length);
     };

@@ -1,10 +1,117 @@
 //! `dwell script`.
 
+mod fields;
+mod frames;
+mod printer;
+mod records;
+mod text;
+
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Context;
+use dwell_analysis::Item;
+use dwell_format::record::kind;
+use fields::{Choice, Field};
+use printer::Printer;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use crate::reading::{self, ReadArgs};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dwell script                          # every sample, as perf prints it
+  dwell script -F comm,tid,time,ip,sym  # chosen fields
+  dwell script -F +pid,+srcline --time 50%-51%")]
+pub struct Args {
+    /// Fields to print, or +FIELD and -FIELD to change the default: comm, pid, tid, cpu, time,
+    /// period, event, trace, bpf-output, ip, addr, sym, symoff, dso, srcline, cgroup, state.
+    /// A prefix such as trace: or sw: limits it to one kind of event
+    #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true, value_parser = fields::parse_choice)]
+    fields: Vec<Choice>,
+    /// Print each sample's own address, and no stack
+    #[arg(short = 'G', long)]
+    hide_call_graph: bool,
+    /// Print times to the nanosecond
+    #[arg(long)]
+    ns: bool,
+    /// Also print forks, exits and changes of name
+    #[arg(long)]
+    show_task_events: bool,
+    /// Also print memory mappings
+    #[arg(long)]
+    show_mmap_events: bool,
+    /// Also print the context switches of `record --switch-events`
+    #[arg(long)]
+    show_switch_events: bool,
+    /// Also print where records were lost
+    #[arg(long)]
+    show_lost_events: bool,
+    /// Also print the cgroups of `record --all-cgroups`
+    #[arg(long)]
+    show_cgroup_events: bool,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+impl Args {
+    fn shown_kinds(&self) -> Vec<u32> {
+        let choices: [(bool, &[u32]); 5] = [
+            (self.show_task_events, &[kind::COMM, kind::FORK, kind::EXIT]),
+            (self.show_mmap_events, &[kind::MMAP, kind::MMAP2]),
+            (self.show_switch_events, &[kind::SWITCH, kind::SWITCH_CPU_WIDE]),
+            (self.show_lost_events, &[kind::LOST]),
+            (self.show_cgroup_events, &[kind::CGROUP]),
+        ];
+        choices.into_iter().filter(|choice| choice.0).flat_map(|choice| choice.1).copied().collect()
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let shown_kinds = args.shown_kinds();
+    let mut options = args.read.options()?;
+    options.other_records = !shown_kinds.is_empty();
+    if std::io::stdout().is_terminal() {
+        // The text itself shows progress, and would be garbled by more.
+        (options.progress, options.symbols.progress) = (None, None);
+    }
+    let mut session = reading::open(&args.read.input.path()?, options)?;
+    let (header, filter) = (session.header().clone(), session.options().filter.clone());
+    let printer = Printer::new(&header, &args.fields, args.hide_call_graph, args.ns);
+    let printed = printer.fields();
+    session.narrow_naming(
+        printer.shows_stacks(),
+        printed.iter().any(|fields| fields.has(Field::Srcline)),
+    );
+    fields::warnings(&args.fields, &printed).iter().for_each(crate::notice);
+    for event in printer.unformatted() {
+        let name = &header.events[event].name;
+        crate::notice(format_args!(
+            "the recording lacks the format of {name}, so its fields are not shown"
+        ));
+    }
+
+    let mut stdout = reading::raw_stdout()?;
+    session.render(
+        Vec::new,
+        |lines, item, resolver, out: &mut Vec<u8>| {
+            match item {
+                Item::Sample(view) => printer.sample(view, resolver, lines, out),
+                Item::Other(view)
+                    if shown_kinds.contains(&view.record.kind)
+                        && filter.admits_cpu(view.origin.cpu) =>
+                {
+                    printer.other(view, out);
+                }
+                Item::Other(_) => {}
+            }
+            Ok(())
+        },
+        |out| {
+            let written = stdout.write_all(out).context("cannot write the output");
+            out.clear();
+            written
+        },
+    )?;
+    reading::finish(&session);
+    Ok(ExitCode::SUCCESS)
 }
