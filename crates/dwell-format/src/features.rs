@@ -22,6 +22,7 @@ pub mod bit {
     pub const CMDLINE: u8 = 11;
     pub const EVENT_DESC: u8 = 12;
     pub const BRANCH_STACK: u8 = 15;
+    pub const PMU_MAPPINGS: u8 = 16;
     pub const GROUP_DESC: u8 = 17;
     pub const AUXTRACE: u8 = 18;
     pub const STAT: u8 = 19;
@@ -212,6 +213,17 @@ impl Features {
             for group in groups {
                 put_string(out, group.name.as_bytes());
                 put_pair(out, group.leader as i32, group.members as i32);
+            }
+        });
+    }
+
+    /// Each PMU's attr type and name.
+    pub fn set_pmu_mappings(&mut self, pmus: &[(u32, &str)]) {
+        self.write(bit::PMU_MAPPINGS, |out| {
+            out.extend((pmus.len() as u32).to_ne_bytes());
+            for (kind, name) in pmus {
+                out.extend(kind.to_ne_bytes());
+                put_string(out, name.as_bytes());
             }
         });
     }

@@ -25,5 +25,5 @@ pub use build_id::{file_build_id, kernel_build_id, module_build_id, vdso_build_i
 pub use cache::{Cache, CacheEntry, Totals, parse_size};
 pub use diagnostics::Error;
 pub use library::{Library, Options, Progress};
-pub use root::Root;
+pub use root::{Root, open_regular};
 pub use unwind::{AddressSpace, Base, End, Machine, Registers, SimpleRule, Step, Unwinder};

@@ -54,7 +54,7 @@ impl Root {
 }
 
 /// Opens a regular file of this machine for reading, and refuses anything else.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+pub fn open_regular(path: &Path) -> io::Result<File> {
     let open = |flags| Ok(rustix::fs::open(path, flags, Mode::empty())?);
     open_located(&open(LOCATE)?, || open(READ))
 }

@@ -107,15 +107,11 @@ impl<'a> Lifetime<'a> {
 
     /// Blocks until the end, or returns `None` after `timeout`.
     pub fn wait(&mut self, timeout: Option<Duration>) -> Option<End> {
-        self.wait_or_wake(timeout, None)
+        self.wait_or_wake(timeout, &[])
     }
 
-    /// Like [`Self::wait`], but also returns `None` once `wake` is readable.
-    pub fn wait_or_wake(
-        &mut self,
-        timeout: Option<Duration>,
-        wake: Option<BorrowedFd>,
-    ) -> Option<End> {
+    /// Like [`Self::wait`], but also returns `None` once any of `wake` is readable.
+    pub fn wait_or_wake(&mut self, timeout: Option<Duration>, wake: &[BorrowedFd]) -> Option<End> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
             if let Some(end) = self.ended() {
@@ -125,7 +121,7 @@ impl<'a> Lifetime<'a> {
             if left.is_some_and(|left| left.is_zero()) {
                 return None;
             }
-            let mut watched = Vec::from_iter(wake);
+            let mut watched = wake.to_vec();
             watched.push(self.signals.wake.as_fd());
             match &self.watch {
                 Watch::Command(workload) => watched.push(workload.as_fd()),
@@ -136,7 +132,7 @@ impl<'a> Lifetime<'a> {
                 }
                 Watch::Nothing => {}
             }
-            if first_readable(&watched, left) == Some(0) && wake.is_some() {
+            if first_readable(&watched, left).is_some_and(|index| index < wake.len()) {
                 return self.ended();
             }
             self.signals.forget_wakeups();

@@ -1,6 +1,7 @@
 //! What is observed, and for how long.
 
 mod cgroup;
+pub mod kernel_code;
 mod lifetime;
 pub mod procfs;
 mod user;

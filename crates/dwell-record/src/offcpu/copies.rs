@@ -47,7 +47,7 @@ impl Copies {
         let end = registers(copy).map(|registers| {
             let space = machine.space(copy.pid as i32);
             let read = |address| copy.word(address);
-            self.unwinder.unwind_with_rules(&registers, &read, &*space, &mut frames, &mut self.steps)
+            self.unwinder.unwind_with_rules(&registers, &read, space.as_ref(), &mut frames, &mut self.steps)
         });
         // A resumed walk begins with a caller, which readers look up one byte early.
         if let Some(first) = frames.first_mut().filter(|_| copy.start.is_resumed()) {

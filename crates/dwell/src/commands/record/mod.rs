@@ -1,10 +1,226 @@
 //! `dwell record`.
 
+mod values;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use dwell_format::offcpu::Layout;
+use dwell_kernel::event::Sysfs;
+use dwell_kernel::target::{Lifetime, StopSignals, Workload, exit_code};
+use dwell_record::{
+    CallGraph, Clock, Level, OffCpuOptions, Options, Output, Rate, Recorder, offcpu,
+};
+
+use crate::event_args::EventArgs;
+use crate::target_args::TargetArgs;
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(
+    args_override_self = true,
+    after_help = "Examples:
+  dwell record --off-cpu -- ./program          # where it runs and where it waits
+  dwell record --call-graph dwarf -- ./program # whole stacks without frame pointers
+  dwell record -g -p 1234 -- sleep 10          # a running process, for ten seconds
+  dwell record -a -z -e 'sched:*' -- sleep 1   # tracepoints on every CPU, compressed"
+)]
+pub struct Args {
+    #[command(flatten)]
+    events: EventArgs,
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+    /// Samples a second, or max [default: 4000; every hit of a tracepoint or breakpoint]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency)]
+    freq: Option<Rate>,
+
+    /// One sample in this many events
+    #[arg(short, long, value_name = "N", value_parser = values::period, conflicts_with = "freq")]
+    count: Option<Rate>,
+
+    /// Record stacks by frame pointer; with --off-cpu, by DWARF
+    #[arg(short = 'g')]
+    stacks: bool,
+
+    /// Record stacks by fp[,FRAMES], or by dwarf[,BYTES] from a copy of 32768 bytes
+    #[arg(long, value_name = "MODE", value_parser = values::call_graph)]
+    call_graph: Option<CallGraph>,
+
+    /// Store DWARF's stack copies as perf does, instead of unwinding them now
+    #[arg(long)]
+    keep_stacks: bool,
+
+    /// Also record where threads wait, as the events offcpu-time and preempted-time
+    #[arg(long)]
+    off_cpu: bool,
+
+    /// A wait this long is a sample of its own; shorter ones are summed (milliseconds, or 50us, 2s)
+    #[arg(long, value_name = "TIME", default_value = "500", value_parser = offcpu::parse_threshold, requires = "off_cpu")]
+    off_cpu_thresh: Duration,
+
+    /// plain, which every perf reads, or embedded, perf 7.2's layout
+    #[arg(long, value_name = "FORMAT", default_value = "plain", value_parser = values::off_cpu_layout, requires = "off_cpu")]
+    off_cpu_format: Layout,
+
+    /// Sample user space only
+    #[arg(long)]
+    all_user: bool,
+
+    /// Sample the kernel only
+    #[arg(long, conflicts_with = "all_user")]
+    all_kernel: bool,
+
+    /// Record each sample's cgroup
+    #[arg(long)]
+    all_cgroups: bool,
+
+    /// Record each sample's CPU
+    #[arg(long)]
+    sample_cpu: bool,
+
+    /// Record each sample's data address
+    #[arg(short, long)]
+    data: bool,
+
+    /// Record context switches
+    #[arg(long)]
+    switch_events: bool,
+
+    /// The clock of the timestamps: monotonic, monotonic_raw, realtime, boottime or tai
+    #[arg(short = 'k', long, value_name = "CLOCK", default_value = "monotonic", value_parser = values::clock)]
+    clockid: Clock,
+
+    /// Start sampling after this many milliseconds
+    #[arg(
+        short = 'D',
+        long,
+        value_name = "MS",
+        default_value_t = 0,
+        hide_default_value = true,
+        allow_negative_numbers = true
+    )]
+    delay: u32,
+
+    /// The size of each CPU's ring: pages, or a size such as 8M
+    #[arg(short, long, value_name = "PAGES", value_parser = values::ring_bytes)]
+    mmap_pages: Option<usize>,
+
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    output: PathBuf,
+
+    /// Compress with zstd, at level 1 (the default) to 22
+    #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true,
+          default_missing_value = "1", value_parser = clap::value_parser!(i32).range(0..=22))]
+    compression_level: Option<i32>,
+
+    /// Copy no binaries into the cache
+    #[arg(short = 'N', long)]
+    no_buildid_cache: bool,
+
+    /// Print nothing but errors and a loss of records
+    #[arg(short, long)]
+    quiet: bool,
+
+    #[command(flatten)]
+    _always_on: AlwaysOn,
+
+    /// The command to record; beside a target, it only sets the duration
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    target: TargetArgs,
+
+    /// Do not sample threads and children that start later
+    #[arg(short = 'i', long, conflicts_with = "off_cpu")]
+    no_inherit: bool,
+}
+
+/// perf's flags for what every recording has.
+#[derive(clap::Args)]
+struct AlwaysOn {
+    #[arg(short = 'T', long, hide = true)]
+    timestamp: bool,
+    #[arg(long, hide = true)]
+    buildid_all: bool,
+    #[arg(long, hide = true)]
+    buildid_mmap: bool,
+    #[arg(long, hide = true)]
+    sample_identifier: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let notify = |message: &str| {
+        if !args.quiet {
+            crate::notice(message);
+        }
+    };
+    let options = args.options()?;
+    let target = args.target.resolve(!args.command.is_empty())?;
+    // Before signals are caught, since opening a FIFO waits for its reader.
+    let output = Output::open(&args.output)?;
+    let signals = StopSignals::install()?;
+    // Past `ulimit -f` a write then fails, as on a full disk, instead of killing us.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())
+        .context("cannot catch signals")?;
+
+    let takes_stdout = ["-", "/dev/stdout"].map(Path::new).contains(&args.output.as_path());
+    let workload = (!args.command.is_empty()).then(|| Workload::spawn(&args.command, takes_stdout));
+    let workload = workload.transpose()?;
+    let command = workload.as_ref().map(Workload::pid);
+    let recorder = Recorder::prepare(&options, &target, command, output, &notify)?;
+    let mut lifetime = Lifetime::new(&target, workload, &signals);
+    let summary = recorder.run(&mut lifetime, &notify);
+    if let Some(summary) =
+        summary.as_ref().ok().filter(|summary| !args.quiet || summary.lost_records())
+    {
+        crate::notice(summary);
+    }
+    let status = lifetime.finish();
+    summary?;
+    Ok(status?.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
+}
+
+impl Args {
+    fn options(&self) -> anyhow::Result<Options> {
+        ensure!(
+            !self.off_cpu || self.clockid == Clock::Monotonic,
+            "--off-cpu times waits by the monotonic clock: leave -k out"
+        );
+        let implied = if self.off_cpu || self.keep_stacks {
+            Some(CallGraph::DWARF)
+        } else {
+            self.stacks.then_some(CallGraph::FramePointers { max_frames: None })
+        };
+        let call_graph = self.call_graph.or(implied);
+        ensure!(
+            !self.keep_stacks || matches!(call_graph, Some(CallGraph::Dwarf { .. })),
+            "--keep-stacks needs --call-graph dwarf: fp copies no stacks"
+        );
+        let off_cpu = OffCpuOptions { threshold: self.off_cpu_thresh, layout: self.off_cpu_format };
+        Ok(Options {
+            events: self.events.parse(&Sysfs::host())?.concat(),
+            rate: self.freq.or(self.count),
+            only: self.all_user.then_some(Level::User).or(self.all_kernel.then_some(Level::Kernel)),
+            call_graph,
+            keep_stacks: self.keep_stacks,
+            no_inherit: self.no_inherit,
+            sample_cpu: self.sample_cpu,
+            sample_address: self.data,
+            all_cgroups: self.all_cgroups,
+            switch_events: self.switch_events,
+            clock: self.clockid,
+            delay: Duration::from_millis(self.delay.into()),
+            ring_bytes: self.mmap_pages,
+            zstd_level: self.compression_level.filter(|&level| level > 0),
+            no_cache: self.no_buildid_cache,
+            off_cpu: self.off_cpu.then_some(off_cpu),
+            command_line: std::env::args_os()
+                .map(|word| word.to_string_lossy().into_owned())
+                .collect(),
+        })
+    }
 }

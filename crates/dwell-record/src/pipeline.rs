@@ -1,0 +1,80 @@
+//! The threads behind the one that drains the rings.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam_channel::{Sender, unbounded};
+
+use crate::Error;
+use crate::names::Names;
+use crate::pass::Pass;
+use crate::scribe::Scribe;
+
+/// With this much unwritten, we stop reading, and the kernel drops records and counts them.
+const BACKLOG_BYTES: usize = 64 << 20;
+/// For the threads that race the kernel, where we are allowed to raise them.
+const URGENT_NICENESS: i32 = -10;
+
+pub struct Pipeline {
+    passes: Sender<Pass>,
+    backlog: Arc<AtomicUsize>,
+    names: JoinHandle<Names>,
+    scribe: JoinHandle<Result<Scribe, Error>>,
+}
+
+impl Pipeline {
+    /// Call it from the thread that will drain the rings.
+    pub fn start(mut names: Names, mut scribe: Scribe) -> Self {
+        let (passes, unnamed) = unbounded::<Pass>();
+        let (forward, named) = unbounded::<(Pass, usize)>();
+        let backlog = Arc::new(AtomicUsize::new(0));
+        let unwritten = backlog.clone();
+        let scribe = thread::spawn(move || {
+            for (pass, bytes) in named {
+                scribe.take(pass)?;
+                unwritten.fetch_sub(bytes, Ordering::Relaxed);
+            }
+            Ok(scribe)
+        });
+        // Niceness belongs to a thread, and passes to those that it starts afterwards.
+        if rustix::process::getpriority_process(None) == Ok(0) {
+            let _ = rustix::process::setpriority_process(None, URGENT_NICENESS);
+        }
+        let names = thread::spawn(move || {
+            for mut pass in unnamed {
+                let bytes = pass.bytes();
+                pass.tracking = names.follow(&pass.tracking);
+                // A scribe that has failed says why when it is joined.
+                let _ = forward.send((pass, bytes));
+            }
+            names
+        });
+        Self { passes, backlog, names, scribe }
+    }
+
+    /// Whether writing has failed, or a thread has panicked.
+    pub fn has_stopped(&self) -> bool {
+        self.scribe.is_finished()
+    }
+
+    pub fn send(&self, pass: Pass) {
+        self.backlog.fetch_add(pass.bytes(), Ordering::Relaxed);
+        let _ = self.passes.send(pass);
+        while self.backlog.load(Ordering::Relaxed) > BACKLOG_BYTES && !self.has_stopped() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Waits until every pass has been taken.
+    pub fn finish(self) -> (Names, Result<Scribe, Error>) {
+        drop(self.passes);
+        (join(self.names), join(self.scribe))
+    }
+}
+
+/// Passes a panic on.
+pub fn join<T>(thread: JoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

@@ -1,0 +1,204 @@
+//! Opens events on the target, and points them at the rings.
+
+use std::os::fd::AsFd;
+
+use dwell_format::attr::{flag, read_format};
+use dwell_kernel::event::{EventFd, EventSpec, Grouping, OpenError, Place};
+use dwell_kernel::target::{Cgroup, Target, Tasks};
+use hashbrown::HashSet;
+
+use crate::Error;
+use crate::rings::CpuRing;
+
+/// A thread that is not yet attached may start another, which inherits nothing. Each scan finds
+/// those that the one before missed; where threads never stop coming, this many are enough.
+const SCANS: usize = 16;
+
+/// One open descriptor.
+pub struct Probe {
+    fd: EventFd,
+    pub id: u64,
+    /// Its index among the events that were opened together.
+    pub event: usize,
+    pub cpu: u32,
+    waits_to_start: bool,
+    counts_losses: bool,
+}
+
+/// The descriptors of some events, on every place of a target.
+#[derive(Default)]
+pub struct Probes {
+    pub open: Vec<Probe>,
+    /// A thread found by a later scan may also have inherited the events, and then reports twice.
+    pub may_overlap: bool,
+    /// The processes of a user that refused us.
+    pub refused: HashSet<u32>,
+}
+
+impl Probes {
+    /// `command` is the pid of the held workload.
+    pub fn attach(
+        specs: &mut [EventSpec],
+        rings: &[CpuRing],
+        target: &Target,
+        command: Option<u32>,
+    ) -> Result<Self, Error> {
+        if let Some(spec) =
+            specs.iter().find(|spec| !rings.iter().any(|ring| spec.runs_on(ring.cpu)))
+        {
+            return Err(Error::Unsupported(format!(
+                "{} exists on none of the CPUs chosen",
+                spec.name
+            )));
+        }
+        let mut probes = Self::default();
+        match (&target.tasks, command) {
+            (Tasks::All, _) => probes.open_on(specs, rings, |_, cpu| Place::Cpu(cpu))?,
+            (Tasks::Cgroups(cgroups), _) => probes.open_on_cgroups(specs, rings, cgroups)?,
+            (Tasks::Command, Some(pid)) => probes.open_on_thread(specs, rings, pid)?,
+            _ => probes.open_on_running_threads(specs, rings, target)?,
+        }
+        if probes.open.is_empty() { Err(Error::TargetGone) } else { Ok(probes) }
+    }
+
+    /// As in perf, several events and as many cgroups pair up in order. Otherwise every event
+    /// watches every cgroup.
+    fn open_on_cgroups(
+        &mut self,
+        specs: &mut [EventSpec],
+        rings: &[CpuRing],
+        cgroups: &[Cgroup],
+    ) -> Result<(), Error> {
+        fn place(cgroup: &Cgroup, cpu: u32) -> Place<'_> {
+            Place::Cgroup { directory: cgroup.as_fd(), cpu }
+        }
+        if specs.len() == cgroups.len() {
+            return self.open_on(specs, rings, |event, cpu| place(&cgroups[event], cpu));
+        }
+        let mut outermost: Vec<&Cgroup> = cgroups.iter().collect();
+        outermost.sort_by_key(|cgroup| &cgroup.path);
+        outermost.dedup_by(|inner, outer| inner.path.starts_with(&outer.path));
+        outermost
+            .into_iter()
+            .try_for_each(|cgroup| self.open_on(specs, rings, |_, cpu| place(cgroup, cpu)))
+    }
+
+    fn open_on_running_threads(
+        &mut self,
+        specs: &mut [EventSpec],
+        rings: &[CpuRing],
+        target: &Target,
+    ) -> Result<(), Error> {
+        let mut seen = HashSet::new();
+        let mut refusal = None;
+        for scan in 0..SCANS {
+            let mut threads = target.threads();
+            threads.retain(|thread| seen.insert(thread.tid));
+            if threads.is_empty() {
+                break;
+            }
+            self.may_overlap = scan > 0;
+            // The youngest first: they are the likeliest to start others and leave.
+            for thread in threads.into_iter().rev() {
+                match self.open_on_thread(specs, rings, thread.tid) {
+                    Err(Error::Open(error)) if error.is_gone() => {}
+                    Err(Error::Open(error))
+                        if error.is_denied() && matches!(target.tasks, Tasks::User(_)) =>
+                    {
+                        self.refused.insert(thread.pid);
+                        refusal = Some(error);
+                    }
+                    outcome => outcome?,
+                }
+            }
+        }
+        refusal.filter(|_| self.open.is_empty()).map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    fn open_on_thread(
+        &mut self,
+        specs: &mut [EventSpec],
+        rings: &[CpuRing],
+        tid: u32,
+    ) -> Result<(), Error> {
+        self.open_on(specs, rings, |_, cpu| Place::Thread { tid, cpu: Some(cpu) })
+    }
+
+    fn open_on<'a>(
+        &mut self,
+        specs: &mut [EventSpec],
+        rings: &[CpuRing],
+        place: impl Fn(usize, u32) -> Place<'a>,
+    ) -> Result<(), Error> {
+        for ring in rings {
+            let mut leader = None;
+            for (event, spec) in specs.iter_mut().enumerate() {
+                if spec.grouping != Grouping::Member {
+                    leader = None;
+                }
+                if !spec.runs_on(ring.cpu) {
+                    continue;
+                }
+                let fd = open_in_group(
+                    spec,
+                    place(event, ring.cpu),
+                    leader.map(|index: usize| &self.open[index]),
+                )?;
+                let failed = |cause| Error::io(format!("connect {} to its ring", spec.name), cause);
+                fd.set_output(&ring.owner).map_err(failed)?;
+                leader.get_or_insert(self.open.len());
+                self.open.push(Probe {
+                    id: fd.id().map_err(failed)?,
+                    fd,
+                    event,
+                    cpu: ring.cpu,
+                    waits_to_start: spec.attr.has_flag(flag::DISABLED)
+                        && !spec.attr.has_flag(flag::ENABLE_ON_EXEC),
+                    counts_losses: spec.attr.read_format == read_format::LOST,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn ids(&self, event: usize) -> impl Iterator<Item = u64> {
+        self.open.iter().filter(move |probe| probe.event == event).map(|probe| probe.id)
+    }
+
+    /// Starts the events that no exec will start.
+    pub fn start(&self) -> Result<(), Error> {
+        let mut waiting = self.open.iter().filter(|probe| probe.waits_to_start);
+        waiting
+            .try_for_each(|probe| probe.fd.enable())
+            .map_err(|cause| Error::io("start the events", cause))
+    }
+
+    /// Stops the events, and says how many records the kernel dropped, where it keeps count.
+    /// The rings tell of a loss only with the next record that fits, which may never come.
+    pub fn stop(&self) -> u64 {
+        for probe in &self.open {
+            // What still arrives after a failure is merely not recorded.
+            let _ = probe.fd.disable();
+        }
+        let lost = |probe: &Probe| {
+            let mut count_and_lost = [0; 2];
+            probe.fd.read(&mut count_and_lost).map_or(0, |_| count_and_lost[1])
+        };
+        self.open.iter().filter(|probe| probe.counts_losses).map(lost).sum()
+    }
+}
+
+fn open_in_group(
+    spec: &mut EventSpec,
+    place: Place,
+    leader: Option<&Probe>,
+) -> Result<EventFd, OpenError> {
+    match spec.open(place, leader.map(|leader| &leader.fd)) {
+        Err(error) if spec.weak_group && leader.is_some() && error.is_unsupported() => {
+            spec.grouping = Grouping::Alone;
+            spec.attr.flags |= flag::DISABLED;
+            spec.open(place, None)
+        }
+        outcome => outcome,
+    }
+}

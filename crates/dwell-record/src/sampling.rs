@@ -1,0 +1,292 @@
+//! Turns the options into each event's attr.
+
+use dwell_format::Attr;
+use dwell_format::attr::{field, flag, kind, read_format, software};
+use dwell_kernel::event::{self, EventFd, EventSpec, Grouping, Place, Sysfs};
+use dwell_kernel::system;
+use dwell_kernel::target::{Target, Tasks};
+use dwell_symbols::Machine;
+
+use crate::{CallGraph, Error, Level, Notify, Options, Rate};
+
+const DEFAULT_FREQUENCY: u64 = 4000;
+/// The fields that also end every record that is not a sample.
+const TRAILER: u64 = field::TID | field::TIME | field::CPU | field::IDENTIFIER;
+/// The flags that ask for records about tasks and their memory.
+const TRACKING: u64 = flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
+
+/// The events to open.
+pub struct Plan {
+    pub sampled: Vec<EventSpec>,
+    /// Reports tasks and maps through rings of its own, which a flood of samples cannot fill.
+    /// In the file it passes for the first sampled event.
+    pub tracker: EventSpec,
+}
+
+impl Plan {
+    pub fn new(
+        options: &Options,
+        target: &Target,
+        sysfs: &Sysfs,
+        notify: Notify,
+    ) -> Result<Self, Error> {
+        let mut sampled = options.events.clone();
+        if sampled.is_empty() {
+            sampled = default_events(options, sysfs, notify)?;
+        }
+        let counts_losses = accepts(|attr| attr.read_format = read_format::LOST);
+        let mut leader_reads = false;
+        for spec in &mut sampled {
+            configure(spec, options, target)?;
+            set_rate(spec, options.rate, notify)?;
+            let member = spec.grouping == Grouping::Member;
+            if !member {
+                leader_reads = spec.sample_read;
+            }
+            if leader_reads || spec.sample_read {
+                sample_counts(spec, member && leader_reads, notify);
+            } else if counts_losses {
+                spec.attr.read_format = read_format::LOST;
+            }
+        }
+        sampled[0].attr.set_flag(flag::CONTEXT_SWITCH, options.switch_events);
+
+        let mut attr = dummy(options);
+        attr.sample_type = sampled[0].attr.sample_type & TRAILER;
+        attr.read_format = if counts_losses { read_format::LOST } else { 0 };
+        attr.flags |= TRACKING | flag::SAMPLE_ID_ALL | flag::KSYMBOL;
+        attr.set_flag(flag::BUILD_ID, accepts(|attr| attr.flags |= flag::BUILD_ID));
+        attr.set_flag(flag::CGROUP, options.all_cgroups);
+        attr.set_flag(flag::INHERIT, !target.is_system_wide());
+        // A running target is tracked from the moment of attaching, before /proc is read.
+        attr.set_flag(
+            flag::DISABLED | flag::ENABLE_ON_EXEC,
+            matches!(target.tasks, Tasks::Command),
+        );
+        Ok(Self { sampled, tracker: EventSpec::new("the events that follow tasks and maps", attr) })
+    }
+
+    /// The largest stack copy that a sample may carry.
+    pub fn stack_bytes(&self) -> usize {
+        self.sampled.iter().map(|spec| spec.attr.sample_stack_user).max().unwrap_or(0) as usize
+    }
+
+    /// A sampled event's attr as the file shows it.
+    pub fn stored_attr(&self, index: usize, keep_stacks: bool) -> Attr {
+        let mut attr = self.sampled[index].attr.clone();
+        if index == 0 {
+            attr.flags |= self.tracker.attr.flags
+                & (TRACKING | flag::KSYMBOL | flag::CGROUP | flag::BUILD_ID);
+        }
+        if attr.samples(field::STACK_USER) && !keep_stacks {
+            attr.sample_type &= !(field::REGS_USER | field::STACK_USER);
+            (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
+            attr.set_flag(flag::EXCLUDE_CALLCHAIN_USER, false);
+        }
+        attr
+    }
+}
+
+/// An event that counts nothing, and that anyone may open.
+pub fn dummy(options: &Options) -> Attr {
+    Attr {
+        kind: kind::SOFTWARE,
+        config: software::DUMMY,
+        flags: flag::DISABLED | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV | flag::USE_CLOCKID,
+        clockid: options.clock.id(),
+        ..Attr::default()
+    }
+}
+
+/// Whether this kernel knows a feature.
+fn accepts(feature: impl FnOnce(&mut Attr)) -> bool {
+    let mut attr = dummy(&Options::default());
+    feature(&mut attr);
+    EventFd::open(&attr, Place::Thread { tid: 0, cpu: None }, None).is_ok()
+}
+
+fn default_events(
+    options: &Options,
+    sysfs: &Sysfs,
+    notify: Notify,
+) -> Result<Vec<EventSpec>, Error> {
+    if options.off_cpu.is_none() {
+        let cycles = event::parse("cycles", sysfs)?;
+        // Some virtual PMUs count but cannot interrupt.
+        let mut trial = cycles[0].clone();
+        trial.attr.flags |= flag::DISABLED;
+        trial.attr.sample_period = 1 << 30;
+        match trial.open(Place::Thread { tid: 0, cpu: None }, None) {
+            Err(error) if error.is_unsupported() => {
+                notify("this machine cannot sample cycles, so the event is cpu-clock");
+            }
+            _ => return Ok(cycles),
+        }
+    }
+    Ok(event::parse("cpu-clock", sysfs)?)
+}
+
+fn configure(spec: &mut EventSpec, options: &Options, target: &Target) -> Result<(), Error> {
+    let call_graph = call_graph(spec, options)?;
+    let attr = &mut spec.attr;
+    let is_tracepoint = attr.kind == kind::TRACEPOINT;
+    attr.sample_type |= field::IDENTIFIER | field::IP | field::TID | field::TIME;
+    for (wanted, fields) in [
+        (is_tracepoint, field::RAW | field::CPU),
+        (options.sample_cpu || target.is_system_wide() || target.cpus.is_some(), field::CPU),
+        (options.sample_address, field::ADDR),
+        (options.all_cgroups, field::CGROUP),
+        (call_graph.is_some(), field::CALLCHAIN),
+    ] {
+        attr.sample_type |= if wanted { fields } else { 0 };
+    }
+    attr.flags |= flag::SAMPLE_ID_ALL | flag::USE_CLOCKID;
+    attr.clockid = options.clock.id();
+    if let Some(level) = options.only.filter(|_| !spec.chose_levels) {
+        attr.flags |= if level == Level::User { flag::EXCLUDE_KERNEL } else { flag::EXCLUDE_USER };
+        spec.chose_levels = true;
+    }
+    // Beside the waits, an idle CPU's time would be nobody's.
+    if options.off_cpu.is_some() && attr.is_software(software::CPU_CLOCK) {
+        attr.flags |= flag::EXCLUDE_IDLE;
+    }
+    let inherits =
+        spec.sampling.inherit.unwrap_or(target.follows_children() && !options.no_inherit);
+    attr.set_flag(flag::INHERIT, inherits && !target.is_system_wide());
+    // A group's members start and stop with their leader.
+    if spec.grouping != Grouping::Member {
+        attr.flags |= flag::DISABLED;
+        let at_exec = matches!(target.tasks, Tasks::Command) && options.delay.is_zero();
+        attr.set_flag(flag::ENABLE_ON_EXEC, at_exec);
+    }
+    match call_graph {
+        Some(CallGraph::FramePointers { max_frames }) => {
+            attr.sample_max_stack = spec.sampling.max_stack.or(max_frames).unwrap_or(0);
+        }
+        Some(CallGraph::Dwarf { stack_bytes }) => {
+            let machine = Machine::HOST.ok_or_else(|| {
+                Error::Unsupported(
+                    "DWARF unwinding needs x86-64 or aarch64: use --call-graph fp".into(),
+                )
+            })?;
+            let stack_bytes = spec.sampling.stack_size.unwrap_or(stack_bytes);
+            attr.sample_type |= field::REGS_USER | field::STACK_USER;
+            attr.flags |= flag::EXCLUDE_CALLCHAIN_USER;
+            attr.sample_regs_user = machine.perf_register_mask();
+            attr.sample_stack_user =
+                stack_bytes.clamp(8, CallGraph::MAX_STACK_BYTES).next_multiple_of(8);
+            attr.sample_max_stack = spec.sampling.max_stack.unwrap_or(0);
+        }
+        None => {}
+    }
+    Ok(())
+}
+
+fn call_graph(spec: &EventSpec, options: &Options) -> Result<Option<CallGraph>, Error> {
+    Ok(match (spec.sampling.call_graph.as_deref(), options.call_graph) {
+        (None, None) if spec.sampling.max_stack.is_none() => None,
+        (Some("no"), _) => None,
+        (None, Some(chosen)) | (Some("dwarf"), Some(chosen @ CallGraph::Dwarf { .. })) => {
+            Some(chosen)
+        }
+        (Some("dwarf"), _) => Some(CallGraph::DWARF),
+        (Some("fp") | None, _) => Some(CallGraph::FramePointers { max_frames: None }),
+        (Some(other), _) => {
+            let problem =
+                format!("{}: {other} call graphs are not supported: use fp or dwarf", spec.name);
+            return Err(Error::Unsupported(problem));
+        }
+    })
+}
+
+fn set_rate(spec: &mut EventSpec, asked: Option<Rate>, notify: Notify) -> Result<(), Error> {
+    let own =
+        spec.sampling.period.map(Rate::Period).or(spec.sampling.frequency.map(Rate::Frequency));
+    let attr = &mut spec.attr;
+    let default = match attr.kind {
+        kind::TRACEPOINT | kind::BREAKPOINT => Rate::Period(1),
+        _ => Rate::Frequency(DEFAULT_FREQUENCY),
+    };
+    let highest = system::sysctl("kernel.perf_event_max_sample_rate").map(|rate| rate as u64);
+    let rate = own.or(asked).unwrap_or(default);
+    attr.sample_period = match (rate, highest) {
+        (Rate::Period(0) | Rate::Frequency(0), _) => {
+            return Err(Error::Unsupported(format!(
+                "{}: a rate of 0 would sample nothing",
+                spec.name
+            )));
+        }
+        (Rate::Frequency(frequency), Some(highest)) if frequency > highest => {
+            notify(&format!(
+                "sampling {} at {highest} Hz, not {frequency}: \
+                 kernel.perf_event_max_sample_rate allows no more",
+                spec.name
+            ));
+            highest
+        }
+        (Rate::Period(value) | Rate::Frequency(value), _) => value,
+        (Rate::Highest, _) => highest.unwrap_or(DEFAULT_FREQUENCY),
+    };
+    attr.set_flag(flag::FREQ, !matches!(rate, Rate::Period(_)));
+    // With this field, the kernel samples every software event whatever the period.
+    if !matches!(rate, Rate::Period(2..)) {
+        attr.sample_type |= field::PERIOD;
+    }
+    Ok(())
+}
+
+/// `:S`: the leader's samples carry the counts of its group, whose members do not sample.
+fn sample_counts(spec: &mut EventSpec, through_leader: bool, notify: Notify) {
+    let attr = &mut spec.attr;
+    attr.sample_type |= field::READ | field::PERIOD;
+    attr.read_format = read_format::ID;
+    if spec.grouping != Grouping::Alone {
+        attr.read_format |= read_format::GROUP;
+    }
+    if through_leader {
+        attr.sample_period = 0;
+        attr.set_flag(flag::FREQ, false);
+    } else if attr.has_flag(flag::INHERIT) {
+        notify(&format!(
+            "{}: with :S, threads and children started later are not sampled",
+            spec.name
+        ));
+    }
+    attr.set_flag(flag::INHERIT, false);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(events: &str, options: Options) -> Plan {
+        let sysfs = Sysfs::host();
+        let options = Options { events: event::parse(events, &sysfs).unwrap(), ..options };
+        Plan::new(&options, &Target { tasks: Tasks::Command, cpus: None }, &sysfs, &|_| {}).unwrap()
+    }
+
+    #[test]
+    fn an_events_own_terms_win() {
+        let options = Options {
+            rate: Some(Rate::Frequency(99)),
+            call_graph: Some(CallGraph::DWARF),
+            ..Options::default()
+        };
+        let plan = plan("cpu-clock/stack-size=1001/,faults/period=50,call-graph=no/", options);
+        let [clock, faults] = [0, 1].map(|index| &plan.sampled[index].attr);
+        assert_eq!((clock.sample_period, clock.has_flag(flag::FREQ)), (99, true));
+        assert_eq!(clock.sample_stack_user, 1008);
+        assert_eq!((faults.sample_period, faults.has_flag(flag::FREQ)), (50, false));
+        assert!(!faults.samples(field::CALLCHAIN | field::STACK_USER | field::PERIOD));
+    }
+
+    #[test]
+    fn the_file_shows_stack_copies_only_when_they_are_kept() {
+        let plan =
+            plan("cpu-clock", Options { call_graph: Some(CallGraph::DWARF), ..Options::default() });
+        assert!(plan.stored_attr(0, true).samples(field::STACK_USER));
+        let stored = plan.stored_attr(0, false);
+        assert!(stored.samples(field::CALLCHAIN) && stored.has_flag(flag::MMAP2));
+        assert!(!stored.samples(field::STACK_USER | field::REGS_USER));
+    }
+}

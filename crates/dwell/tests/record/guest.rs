@@ -1,0 +1,130 @@
+//! System-wide targets and kernel settings, in a machine of the tests' own.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use dwell_testkit::*;
+
+use crate::{GETPPID, assert_time, count_under, samples_of, spin};
+
+/// Gives `spin` other names, and defines `inside CGROUP COMMAND...`.
+const PRELUDE: &str = r#"
+for name in one two three; do [ -e $name ] || cp /usr/bin/spin $name; done
+inside() { mkdir -p /sys/fs/cgroup/$1; sh -c 'echo $$ > /sys/fs/cgroup/$0/cgroup.procs; exec "$@"' "$@"; }
+recording() { until [ -e $1 ]; do usleep 20000; done; }
+stop() { kill -INT $1; wait $1; }
+"#;
+
+const STEPS: &[(&str, &str)] = &[
+    ("all", "
+        mkfifo gate; sh -c 'read x < gate; exec spin 400' & early=$!
+        dwell record -a -F 200 --call-graph dwarf -o all.data & recorder=$!
+        recording all.data; echo > gate; spin 400; wait $early; stop $recorder"),
+    ("cpu", "
+        dwell record -N -C 1 -e $E -g -o cpu.data -- sh -c 'taskset 1 ./one 0 11; taskset 1 taskset 2 ./two 0 13'"),
+    ("cgroup", "
+        mkdir -p /sys/fs/cgroup/a/deep
+        dwell record -N -G a,a/deep -e $E --all-cgroups -o cgroup.data & recorder=$!
+        recording cgroup.data
+        inside a ./one 0 5; inside a/deep/new ./two 0 7; inside b ./three 0 9; stop $recorder"),
+    ("user", "
+        mkfifo -m 666 door
+        su nobody -c 'touch /tmp/there; read x < door; ./one 0 17' & user=$!
+        recording /tmp/there
+        dwell record -N -u nobody -e $E -o user.data & recorder=$!
+        recording user.data; ./two 0 19; echo > door; wait $user; stop $recorder"),
+    ("paranoid 2", "
+        echo 2 > /proc/sys/kernel/perf_event_paranoid; mkdir -m 777 open
+        su nobody -c 'ulimit -l 0; dwell record -N -m 64M -F 200 --call-graph dwarf -o open/user.data spin 300'"),
+    ("all at paranoid 2", "su nobody -c 'dwell record -N -a -o open/no.data true'"),
+    ("nothing to lock", "
+        echo 0 > /proc/sys/kernel/perf_event_mlock_kb
+        su nobody -c 'ulimit -l 0; dwell record -N -o open/no.data true'"),
+    ("paranoid 3", "
+        echo 3 > /proc/sys/kernel/perf_event_paranoid
+        su nobody -c 'dwell record -N -o open/no.data true'"),
+];
+
+static BOOT: LazyLock<Option<Boot>> = LazyLock::new(|| {
+    let mut guest = Guest::new()?;
+    guest.program(spin());
+    for (name, script) in STEPS {
+        guest.step(
+            name,
+            &format!("export DWELL_CACHE_DIR=/work/cache E={GETPPID}{PRELUDE}{script}"),
+        );
+    }
+    Some(guest.boot())
+});
+
+/// How many samples each of the renamed programs has.
+fn calls(samples: &[ScriptSample]) -> Vec<(&str, usize)> {
+    let mut counts = BTreeMap::new();
+    for sample in
+        samples.iter().filter(|sample| ["one", "two", "three"].contains(&sample.comm.as_str()))
+    {
+        *counts.entry(sample.comm.as_str()).or_default() += 1;
+    }
+    counts.into_iter().collect()
+}
+
+#[test]
+fn every_cpu_is_recorded_with_names_that_travel_in_the_cache() {
+    let Some(boot) = &*BOOT else { return };
+    let run = boot.succeeded("all");
+    let mut script = boot.work.dwell("script -f --no-inline -i all.data");
+    let samples =
+        parse_script(&script.env("DWELL_CACHE_DIR", boot.work.join("cache")).succeeds().stdout);
+    assert_time(&samples, &run.stdout, "spin", 25.0);
+    assert!(samples.iter().all(|sample| !sample.is_under("spin") || sample.is_under("main")));
+    assert!([0, 1].iter().all(|&cpu| samples.iter().any(|sample| sample.cpu == Some(cpu))));
+    assert!(samples.iter().any(|sample| sample.comm == "swapper" && sample.is_under("do_idle")));
+}
+
+#[test]
+fn one_cpu_is_recorded_alone() {
+    let Some(boot) = &*BOOT else { return };
+    boot.succeeded("cpu");
+    let samples = samples_of(&boot.work, "cpu.data");
+    assert_eq!(calls(&samples), [("two", 13)]);
+    assert!(samples.iter().all(|sample| sample.cpu == Some(1)));
+}
+
+#[test]
+fn a_cgroup_is_recorded_once_with_its_descendants() {
+    let Some(boot) = &*BOOT else { return };
+    boot.succeeded("cgroup");
+    assert_eq!(calls(&samples_of(&boot.work, "cgroup.data")), [("one", 5), ("two", 7)]);
+    let shown = boot.work.dwell("script -f -i cgroup.data -F comm,cgroup").succeeds().stdout;
+    let count =
+        |row: [&str; 2]| shown.lines().filter(|line| line.split_whitespace().eq(row)).count();
+    assert_eq!([count(["one", "/a"]), count(["two", "/a/deep/new"])], [5, 7], "{shown}");
+}
+
+#[test]
+fn a_user_is_recorded_alone() {
+    let Some(boot) = &*BOOT else { return };
+    boot.succeeded("user");
+    assert_eq!(calls(&samples_of(&boot.work, "user.data")), [("one", 17)]);
+}
+
+#[test]
+fn at_paranoid_2_user_space_is_recorded_in_rings_that_fit() {
+    let Some(boot) = &*BOOT else { return };
+    let run = boot.succeeded("paranoid 2");
+    assert!(
+        run.stderr.contains("user space only") && run.stderr.contains("kernel.perf_event_mlock_kb"),
+        "{run}"
+    );
+    let samples = samples_of(&boot.work, "open/user.data");
+    assert!(samples.len() > 20 && samples.iter().all(|sample| sample.event == "cpu-clock:u"));
+    assert_eq!(count_under(&samples, "[truncated]") + count_under(&samples, "do_syscall_64"), 0);
+}
+
+#[test]
+fn what_cannot_work_names_the_setting() {
+    let Some(boot) = &*BOOT else { return };
+    boot.outcome("all at paranoid 2").assert_failure("perf_event_paranoid at 0 or lower");
+    boot.outcome("nothing to lock").assert_failure("kernel.perf_event_mlock_kb");
+    boot.outcome("paranoid 3").assert_failure("perf_event_paranoid at 2 or lower");
+}

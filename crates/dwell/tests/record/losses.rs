@@ -1,0 +1,82 @@
+//! A killed recorder, a full disk and a full ring.
+
+use dwell_testkit::*;
+
+use crate::{GETPPID, count_under, number_before, samples, samples_of, scratch};
+
+#[test]
+fn a_killed_recorder_leaves_its_samples_names_and_formats() {
+    if !has_root() {
+        return;
+    }
+    for flags in ["", "-z"] {
+        let s = scratch();
+        let mut command = s.dwell(&format!(
+            "record {flags} -g -e cpu-clock,{GETPPID},syscalls:sys_enter_write sh -c"
+        ));
+        let recorder = command.arg("./spin 50 9; exec sleep 600").start();
+        let calls = |samples: &[ScriptSample]| {
+            samples.iter().filter(|s| s.is(GETPPID) && s.comm == "spin").count()
+        };
+        // Nothing more happens, so only the passing of time can bring these to the disk.
+        recorder.wait_for("spin on");
+        wait_until("the samples to be written", || {
+            calls(&parse_script(&s.dwell("script").outcome().stdout)) == 9
+        });
+        recorder.signal(Signal::KILL);
+        let run = recorder.finish();
+        let samples = samples(&s);
+        assert_eq!(calls(&samples), 9);
+        assert!(samples.iter().any(|sample| sample.rest.contains("fd: 0x00000001")));
+        crate::assert_time(&samples, &run.stdout, "spin", 20.0);
+    }
+}
+
+#[test]
+fn a_full_disk_stops_the_recording_and_leaves_it_readable() {
+    if !has_root() {
+        return;
+    }
+    let s = scratch();
+    let script = "mkdir small; mount -t tmpfs -o size=64k none small; \
+                  dwell record -g -e cpu-clock -o small/a.data ./spin 600000; status=$?; cp small/a.data .; exit $status";
+    let run = s.tool("unshare", "-m sh -c").arg(script).outcome();
+    run.assert_failure("cannot write small/a.data: No space left on device");
+    assert_eq!(s.read("a.data").len(), 64 << 10);
+    assert!(count_under(&samples_of(&s, "a.data"), "spin") > 300);
+}
+
+#[test]
+fn a_limit_on_file_size_is_a_full_disk_too() {
+    let s = scratch();
+    s.sh("ulimit -f 32; dwell record -N -g ./spin 600000").fails_with("File too large");
+    assert!(count_under(&samples(&s), "spin") > 100);
+}
+
+#[test]
+fn every_sample_is_either_written_or_counted_as_lost() {
+    if !has_root() {
+        return;
+    }
+    let s = scratch();
+    // The recorder cannot drain while it is stopped.
+    let script = "kill -STOP $PPID; ./spin 0 5000; kill -CONT $PPID";
+    let mut command = s.dwell(&format!("record -q -m 1 -e {GETPPID} --filter comm==spin sh -c"));
+    let run = command.arg(script).succeeds();
+    let lost = number_before(&run, " samples lost to a full ring (try -m 1M");
+    assert_eq!(samples(&s).len() + lost, 5000);
+    let reader = s.dwell("script").succeeds();
+    assert!(reader.stderr.contains(&lost.to_string()), "{}", reader.stderr);
+}
+
+#[test]
+fn nothing_is_lost_unwinding_two_busy_cores_at_4_khz() {
+    if !has_root() {
+        return;
+    }
+    let s = scratch();
+    let mut command = s.dwell("record -e cpu-clock -F 4000 --call-graph dwarf sh -c");
+    let run = command.arg("./spin 600 & ./spin 600; wait").env("DEPTH", "50").succeeds();
+    assert!(!run.stderr.contains("samples lost"), "{run}");
+    crate::assert_time(&samples(&s), &run.stdout, "spin", 10.0);
+}
