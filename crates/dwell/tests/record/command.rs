@@ -30,7 +30,7 @@ fn the_status_is_the_commands() {
     let s = Scratch::new();
     for (script, code) in [("exit 0", 0), ("exit 42", 42), ("kill -9 $$", 137)] {
         let run = s.dwell("record -q -- sh -c").arg(script).outcome();
-        assert_eq!((run.code, run.stderr.as_str()), (Some(code), ""));
+        assert_eq!((run.code, run.stderr.as_str()), (code, ""));
     }
 }
 
@@ -51,7 +51,7 @@ fn a_signal_ends_the_command_and_leaves_a_whole_file() {
     running.wait_for("spin on");
     running.signal(Signal::TERM);
     let run = running.finish();
-    assert_eq!(run.code, Some(143), "{run}");
+    assert_eq!(run.code, 143, "{run}");
     assert_time(&samples(&s), &run.stdout, "spin", 20.0);
 }
 

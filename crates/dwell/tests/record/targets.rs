@@ -86,7 +86,7 @@ fn beside_a_target_a_command_only_sets_the_duration() {
         .dwell(&format!("record -g -p {} -- sh -c", target.pid()))
         .arg("./spin 200; exit 3")
         .outcome();
-    assert_eq!(run.code, Some(3), "{run}");
+    assert_eq!(run.code, 3, "{run}");
     let samples = samples(&s);
     assert!(count_under(&samples, "spin") > 0);
     assert!(samples.iter().all(|sample| sample.tid as u32 == target.pid()));
