@@ -1,4 +1,4 @@
-//! What a user types for events, CPU lists and sizes.
+//! What a user types for events, CPU lists, sizes and times.
 
 #![no_main]
 
@@ -13,4 +13,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = SYSFS.with(|sysfs| event::parse(text, sysfs));
     let _ = dwell_kernel::system::parse_cpu_list(text);
     let _ = dwell_symbols::parse_size(text);
+    let _ = text.parse::<dwell_analysis::Times>();
 });
