@@ -9,3 +9,10 @@ pub mod folded;
 pub mod json;
 pub mod parquet;
 pub mod pprof;
+
+mod origin;
+mod samples;
+mod table;
+mod values;
+
+pub use origin::Origin;

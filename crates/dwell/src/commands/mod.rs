@@ -9,6 +9,8 @@ mod evlist;
 mod flamegraph;
 mod generate;
 mod list;
+mod one_view;
+mod output_file;
 mod record;
 mod report;
 mod script;

@@ -16,8 +16,15 @@ pub struct Args {
     /// Write every sample as JSON, in perf's layout
     #[arg(long, value_name = "FILE", group = "format")]
     to_json: Option<PathBuf>,
+    #[command(flatten)]
+    viewers: super::viewers::Args,
+    #[command(flatten)]
+    read: crate::reading::ReadArgs,
 }
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
+pub fn run(args: Args) -> anyhow::Result<()> {
+    if let Some(result) = super::viewers::run(&args.viewers, &args.read) {
+        return result;
+    }
     anyhow::bail!("this command is not built yet")
 }

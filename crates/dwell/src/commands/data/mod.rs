@@ -2,6 +2,7 @@
 
 mod convert;
 mod index;
+mod viewers;
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -37,7 +38,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Refuses a file that is the recording or a part of it, and without `force` any that exists.
-fn check_output(output: &Path, input: &Path, header: &Header, force: bool) -> anyhow::Result<()> {
+pub(super) fn check_output(output: &Path, input: &Path, header: &Header, force: bool) -> anyhow::Result<()> {
     let Some(existing) = output.metadata().ok().filter(Metadata::is_file) else { return Ok(()) };
     let siblings = input.read_dir().into_iter().flatten().flatten();
     let parts = siblings.filter(|entry| {

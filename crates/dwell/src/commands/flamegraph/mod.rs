@@ -1,10 +1,162 @@
 //! `dwell flamegraph`.
 
+mod recording;
+
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::{Context, ensure};
+use dwell_analysis::report::View;
+use dwell_analysis::{Profile, Session};
+use dwell_export::Origin;
+use dwell_export::flamegraph::{self, Input, Options};
+use dwell_format::offcpu::TimeKind;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::one_view;
+use super::output_file::OutputFile;
+use crate::reading::{self, InputArgs, ReadArgs};
+use crate::view_args::ViewArgs;
+use recording::{RecordArgs, Recording};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dwell flamegraph                                   # perf.data to flamegraph.svg
+  dwell flamegraph --off-cpu -- ./program            # record and draw in one step
+  dwell flamegraph -e offcpu-time --reverse          # the waits, then who called them
+  dwell flamegraph -i after.data --diff before.data  # what grew and what shrank")]
+pub struct Args {
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "flamegraph.svg")]
+    output: PathBuf,
+    #[command(flatten)]
+    views: ViewArgs,
+    /// Start at the sampled functions, with their callers below
+    #[arg(long)]
+    reverse: bool,
+    /// Merge the stacks of threads of different names
+    #[arg(long)]
+    merge_threads: bool,
+    /// Colour frames by their change since this recording
+    #[arg(long, value_name = "BASE")]
+    diff: Option<PathBuf>,
+    /// Scale the base to the same total, to compare shares
+    #[arg(long, requires = "diff")]
+    normalize: bool,
+    /// The heading [default: the recorded command, or the recording's name]
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    #[command(flatten)]
+    read: ReadArgs,
+    #[command(flatten)]
+    record: RecordArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // Whatever can fail does so before a command is run.
+    let output = OutputFile::unchecked(&args.output)?;
+    let options = args.read.options()?;
+    let base = args.diff.clone().map(|base| {
+        let input = InputArgs { input: Some(base), ..args.read.input };
+        args.open(&input.path()?, options.clone())
+    });
+    let base = base.transpose()?;
+    if args.record.command.is_empty() {
+        let session = args.open(&args.read.input.path()?, options)?;
+        return args.draw(session, base, &args.views, output).map(|()| ExitCode::SUCCESS);
+    }
+
+    ensure!(!args.is_to_stdout(), "the command's output would mix with the graph; name a file");
+    let recording = Recording::make(&args.record, &args.views)?;
+    // The events were chosen by recording them.
+    let views = ViewArgs::default();
+    let session = args.open(&recording.path(), options);
+    match session.and_then(|session| args.draw(session, base, &views, output)) {
+        Ok(()) => Ok(recording.status),
+        Err(error) => {
+            crate::notice(format_args!("kept the recording as {}", recording.keep().display()));
+            Err(error)
+        }
+    }
+}
+
+impl Args {
+    fn is_to_stdout(&self) -> bool {
+        ["-", "/dev/stdout"].map(Path::new).contains(&self.output.as_path())
+    }
+
+    fn open(&self, path: &Path, options: dwell_analysis::Options) -> anyhow::Result<Session> {
+        let session = reading::open(path, options)?;
+        if !self.is_to_stdout() {
+            super::data::check_output(&self.output, path, session.header(), true)?;
+        }
+        Ok(session)
+    }
+
+    fn draw(
+        &self,
+        mut session: Session,
+        base: Option<Session>,
+        views: &ViewArgs,
+        output: OutputFile,
+    ) -> anyhow::Result<()> {
+        let (profile, view) = one_view::read(views, &mut session)?;
+        let input = Input { profile: &profile, view: &view };
+        reading::finish(&session);
+        let mut notes = session.warnings();
+        if !profile.events.iter().any(|event| event.has_stacks) {
+            let note = "the recording has no callers; record with --call-graph dwarf";
+            crate::notice(note);
+            notes.push(note.to_owned());
+        }
+        let mut title = heading(&session);
+        let base = match base {
+            Some(mut base) => {
+                let read = read_base(&mut base, input);
+                let name = base.path().display();
+                let read = read.with_context(|| format!("cannot compare with {name}"))?;
+                for warning in base.warnings() {
+                    notes.push(format!("{name}: {warning}"));
+                    crate::notice(format_args!("{name}: {warning}"));
+                }
+                title = format!("{title}, compared with {name}");
+                Some(read)
+            }
+            None => None,
+        };
+        let options = Options {
+            title: self.title.as_deref().unwrap_or(&title),
+            reverse: self.reverse,
+            merge_threads: self.merge_threads,
+            base: base.as_ref().map(|(profile, view)| Input { profile, view }),
+            normalize: self.normalize,
+            notes: &notes,
+        };
+        output.write_with(|out| flamegraph::write(input, &options, out))?;
+        if !self.is_to_stdout() {
+            crate::notice(format_args!("wrote {}; open it in a browser", self.output.display()));
+        }
+        Ok(())
+    }
+}
+
+fn heading(session: &Session) -> String {
+    Origin::of(session).command.unwrap_or_else(|| session.path().display().to_string())
+}
+
+/// Reads what `base` has of the very thing that `input` measures.
+fn read_base(base: &mut Session, input: Input<'_>) -> anyhow::Result<(Profile, View)> {
+    let Input { profile, view } = input;
+    let events = &base.header().events;
+    let counterparts = view.events.iter().map(|&index| {
+        let wanted = &profile.events[index];
+        let by_name = events.iter().position(|event| event.name == wanted.name);
+        // Recorders spell a clock in several ways, and it measures the same in all.
+        let by_kind = || events.iter().position(|event| TimeKind::of(event) == wanted.time);
+        by_name.or_else(|| wanted.time.and_then(|_| by_kind())).with_context(|| {
+            let names: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
+            format!("it has no {}, only {}; choose with --event", wanted.name, names.join(", "))
+        })
+    });
+    let view = View { events: counterparts.collect::<anyhow::Result<_>>()?, ..view.clone() };
+    Ok((base.profile(one_view::WHOLE_STACKS)?, view))
 }

@@ -1,0 +1,235 @@
+//! Stacks merged into a tree of named frames, in drawing order.
+
+use std::borrow::Cow;
+
+use dwell_analysis::Frame;
+use dwell_analysis::report::frame_labels;
+use dwell_format::offcpu::TimeKind;
+
+use super::colours::Scheme;
+use super::{Input, Options};
+use crate::table::Table;
+
+/// The parts of a comparison.
+pub const BASE: usize = 0;
+pub const NOW: usize = 1;
+
+#[derive(Clone, Copy, Default)]
+pub struct Weights {
+    pub width: u64,
+    /// Running, blocked and preempted time in a wall view; [`BASE`] and [`NOW`] in a comparison.
+    pub parts: [u64; 3],
+}
+
+impl Weights {
+    pub fn largest_part(&self) -> usize {
+        (0..3).rev().max_by_key(|&part| self.parts[part]).unwrap_or(0)
+    }
+
+    fn add(&mut self, other: Self) {
+        self.width = self.width.saturating_add(other.width);
+        for (part, other) in self.parts.iter_mut().zip(other.parts) {
+            *part = part.saturating_add(other);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Thread,
+    User,
+    Inlined,
+    Kernel,
+    Unnamed,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Label<'a> {
+    pub name: Cow<'a, str>,
+    /// Empty for threads, and in a comparison, where two builds of a program must line up.
+    pub binary: &'a str,
+    pub kind: Kind,
+}
+
+pub struct Node {
+    pub label: u32,
+    pub depth: u32,
+    /// The width of everything to its left.
+    pub start: u64,
+    pub weights: Weights,
+    /// The part of the width that belongs to no child.
+    pub own: u64,
+}
+
+pub struct Tree<'a> {
+    /// Each node is followed by its descendants. The first is the root.
+    pub nodes: Vec<Node>,
+    labels: Table<Label<'a>>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(input: Input<'a>, scheme: Scheme, options: &Options<'a>) -> Self {
+        let mut builder = Builder::new(scheme, options);
+        match options.base {
+            Some(base) => {
+                builder.add(base, |_| BASE);
+                builder.add(input, |_| NOW);
+            }
+            None => builder.add(input, |time| match time {
+                Some(TimeKind::Blocked) if scheme == Scheme::Wall => 1,
+                Some(TimeKind::Preempted) if scheme == Scheme::Wall => 2,
+                _ => 0,
+            }),
+        }
+        if options.normalize {
+            builder.scale_base();
+        }
+        builder.finish()
+    }
+
+    pub fn total(&self) -> Weights {
+        self.nodes[0].weights
+    }
+
+    pub fn label(&self, node: &Node) -> &Label<'a> {
+        &self.labels.values()[node.label as usize]
+    }
+
+    /// The root and the widest nodes whose `cost` fits in `budget`, in drawing order. Nodes of one
+    /// width stay or go together, so each keeps its parent.
+    pub fn widest(&self, mut budget: usize, mut cost: impl FnMut(&Node) -> usize) -> Vec<&Node> {
+        let mut by_width: Vec<&Node> = self.nodes.iter().collect();
+        by_width.sort_by_key(|node| std::cmp::Reverse(node.weights.width));
+        let first_out = by_width.iter().find(|node| {
+            budget = budget.saturating_sub(cost(node));
+            budget == 0
+        });
+        let too_thin = first_out.map_or(0, |node| node.weights.width);
+        self.nodes.iter().filter(|node| node.depth == 0 || node.weights.width > too_thin).collect()
+    }
+}
+
+struct Builder<'a, 'o> {
+    scheme: Scheme,
+    options: &'o Options<'a>,
+    labels: Table<Label<'a>>,
+    /// The parent and label of each node. A parent precedes its children.
+    links: Table<(u32, u32)>,
+    /// The weight of the stacks that end at each node.
+    own: Vec<[u64; 3]>,
+}
+
+impl<'a, 'o> Builder<'a, 'o> {
+    fn new(scheme: Scheme, options: &'o Options<'a>) -> Self {
+        let (mut labels, mut links) = (Table::default(), Table::default());
+        let all = labels.index(Label { name: "all".into(), binary: "", kind: Kind::Thread });
+        links.index((u32::MAX, all));
+        Self { scheme, options, labels, links, own: vec![[0; 3]] }
+    }
+
+    fn add(&mut self, input: Input<'a>, part_of: impl Fn(Option<TimeKind>) -> usize) {
+        let Input { profile, view } = input;
+        let frames: Vec<Vec<u32>> = profile.frames.iter().map(|f| self.frame_labels(f)).collect();
+        let mut path = Vec::new();
+        // Neighbouring rows often start alike, and then they need no look-ups for that part.
+        let mut previous: Vec<(u32, u32)> = Vec::new();
+        for row in profile.rows.iter().filter(|row| view.events.contains(&row.event)) {
+            path.clear();
+            for frame in profile.stack(row.stack) {
+                path.extend(&frames[frame.0 as usize]);
+            }
+            if !self.options.merge_threads {
+                let name = Cow::Borrowed(&*row.comm);
+                path.push(self.labels.index(Label { name, binary: "", kind: Kind::Thread }));
+            }
+            if !self.options.reverse {
+                path.reverse();
+            }
+            let shared = path.iter().zip(&previous).take_while(|(a, (b, _))| *a == b).count();
+            previous.truncate(shared);
+            let mut node = previous.last().map_or(0, |&(_, node)| node);
+            for &label in &path[shared..] {
+                node = self.links.index((node, label));
+                previous.push((label, node));
+            }
+            self.own.resize(self.links.values().len(), [0; 3]);
+            let own = &mut self.own[node as usize][part_of(profile.events[row.event].time)];
+            *own = own.saturating_add(row.period);
+        }
+    }
+
+    /// Innermost first.
+    fn frame_labels(&mut self, frame: &'a Frame) -> Vec<u32> {
+        let binary = if self.scheme == Scheme::Change { "" } else { &*frame.dso.short_name };
+        let labels = frame_labels(frame).enumerate().map(|(index, name)| {
+            let kind = match () {
+                () if frame.is_kernel => Kind::Kernel,
+                // A function lines up with itself whether or not a build inlined it.
+                () if self.scheme == Scheme::Change => Kind::User,
+                () if index < frame.inlined.len() => Kind::Inlined,
+                () if frame.symbol.is_none() || binary == "[unknown]" => Kind::Unnamed,
+                () => Kind::User,
+            };
+            self.labels.index(Label { name, binary, kind })
+        });
+        labels.collect()
+    }
+
+    fn scale_base(&mut self) {
+        let total = |part: usize| self.own.iter().map(|own| u128::from(own[part])).sum::<u128>();
+        let (base, now) = (total(BASE).max(1), total(NOW).min(u64::MAX.into()));
+        // Carrying the remainder makes the totals come out equal.
+        let mut remainder = 0;
+        for own in &mut self.own {
+            let scaled = (u128::from(own[BASE]) * now).saturating_add(remainder);
+            (own[BASE], remainder) = ((scaled / base) as u64, scaled % base);
+        }
+    }
+
+    fn own_width(&self, node: usize) -> u64 {
+        let parts = self.own[node].into_iter();
+        match self.scheme {
+            // So that what vanished is still drawn.
+            Scheme::Change => parts.max().unwrap_or(0),
+            _ => parts.fold(0, u64::saturating_add),
+        }
+    }
+
+    fn finish(self) -> Tree<'a> {
+        let links = self.links.values();
+        let mut weights: Vec<Weights> = (0..links.len())
+            .map(|node| Weights { width: self.own_width(node), parts: self.own[node] })
+            .collect();
+        for node in (1..links.len()).rev() {
+            let child = weights[node];
+            weights[links[node].0 as usize].add(child);
+        }
+
+        // Siblings lie together, by name. In a wall view like colours come together first.
+        let mut children: Vec<usize> = (1..links.len()).collect();
+        children.sort_unstable_by_key(|&node| {
+            let (parent, label) = links[node];
+            let colour = (self.scheme == Scheme::Wall).then(|| weights[node].largest_part());
+            (parent, colour, &self.labels.values()[label as usize])
+        });
+        let mut first_child = vec![children.len(); links.len()];
+        for (position, &node) in children.iter().enumerate().rev() {
+            first_child[links[node].0 as usize] = position;
+        }
+
+        let mut nodes = Vec::with_capacity(links.len());
+        let mut pending = vec![(0, 0, 0u64)];
+        while let Some((node, depth, start)) = pending.pop() {
+            let (label, own) = (links[node].1, self.own_width(node));
+            nodes.push(Node { label, depth, start, weights: weights[node], own });
+            let (first, mut next_start) = (pending.len(), start);
+            let siblings = children[first_child[node]..].iter();
+            for &child in siblings.take_while(|&&child| links[child].0 as usize == node) {
+                pending.push((child, depth + 1, next_start));
+                next_start = next_start.saturating_add(weights[child].width);
+            }
+            pending[first..].reverse();
+        }
+        Tree { nodes, labels: self.labels }
+    }
+}

@@ -1,0 +1,88 @@
+//! The formats of `dwell data convert` that other viewers and query engines read.
+
+use std::path::{Path, PathBuf};
+
+use dwell_export::{Origin, firefox, folded, parquet, pprof};
+
+use crate::commands::one_view::{self, WHOLE_STACKS};
+use crate::commands::output_file::OutputFile;
+use crate::reading::{self, ReadArgs};
+use crate::view_args::ViewArgs;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Write folded stacks, for speedscope and flame graph scripts
+    #[arg(long, value_name = "FILE", group = "format")]
+    to_folded: Option<PathBuf>,
+    /// Write a pprof profile, for go tool pprof, Pyroscope and Parca
+    #[arg(long, value_name = "FILE", group = "format")]
+    to_pprof: Option<PathBuf>,
+    /// Write each thread's timeline, for the Firefox Profiler
+    #[arg(long, value_name = "FILE", group = "format")]
+    to_firefox: Option<PathBuf>,
+    /// Write a Parquet table with a row for each sample, for DuckDB, Spark and ClickHouse
+    #[arg(long, value_name = "FILE", group = "format")]
+    to_parquet: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub views: ViewArgs,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Folded,
+    Pprof,
+    Firefox,
+    Parquet,
+}
+
+impl Args {
+    fn format(&self) -> Option<(Format, &PathBuf)> {
+        let flags = [
+            (Format::Folded, &self.to_folded),
+            (Format::Pprof, &self.to_pprof),
+            (Format::Firefox, &self.to_firefox),
+            (Format::Parquet, &self.to_parquet),
+        ];
+        flags.into_iter().find_map(|(format, path)| Some((format, path.as_ref()?)))
+    }
+}
+
+/// `None` when the format is not one of these.
+pub fn run(args: &Args, read: &ReadArgs) -> Option<anyhow::Result<()>> {
+    args.format().map(|(format, path)| convert(format, path, &args.views, read))
+}
+
+fn convert(format: Format, path: &Path, choice: &ViewArgs, read: &ReadArgs) -> anyhow::Result<()> {
+    let mut options = read.options()?;
+    options.lines = matches!(format, Format::Pprof | Format::Firefox);
+    let mut session = reading::open(&read.input.path()?, options)?;
+    let output = OutputFile::create(path, &session, read.input.force)?;
+    match format {
+        Format::Folded => {
+            let (profile, view) = one_view::read(choice, &mut session)?;
+            output.write_with(|out| folded::write(&profile, &view, out))?;
+        }
+        Format::Pprof => {
+            output.refuse_terminal()?;
+            let views = one_view::chosen_views(choice, &session)?;
+            let profile = session.profile(WHOLE_STACKS)?;
+            let (origin, notes) = (Origin::of(&session), session.warnings());
+            output.write_with(|out| pprof::write(&profile, &views, &origin, &notes, out))?;
+        }
+        Format::Firefox => {
+            let view = &one_view::candidates(choice, &session)?[0];
+            let timelines = firefox::Timelines::read(&mut session, view)?;
+            one_view::say_what_is_shown(choice, &session, view, !timelines.is_empty());
+            output.write_with(|out| timelines.write(&session.warnings(), out))?;
+        }
+        Format::Parquet => {
+            output.refuse_terminal()?;
+            let views = one_view::chosen_views(choice, &session)?;
+            output.write_with(|out| parquet::write::<anyhow::Error>(&mut session, &views, out))?;
+        }
+    }
+    reading::finish(&session);
+    Ok(())
+}

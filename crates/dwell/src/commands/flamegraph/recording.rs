@@ -1,0 +1,69 @@
+//! `dwell flamegraph -- COMMAND`: a recording that lasts until it is drawn.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Args as _, FromArgMatches};
+use tempfile::TempDir;
+
+use crate::commands::record;
+use crate::view_args::ViewArgs;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording a command")]
+pub struct RecordArgs {
+    /// Also record where threads wait (--wall implies it)
+    #[arg(long, requires = "command")]
+    off_cpu: bool,
+    /// Samples a second, as for record
+    #[arg(short = 'F', long, value_name = "HZ", requires = "command")]
+    freq: Option<String>,
+    /// How to record stacks, as for record [default: dwarf]
+    #[arg(long, value_name = "MODE", requires = "command")]
+    call_graph: Option<String>,
+    /// Record this command instead of reading a recording; --event is then what to record
+    #[arg(last = true, conflicts_with = "input")]
+    pub command: Vec<OsString>,
+}
+
+pub struct Recording {
+    directory: TempDir,
+    /// The command's.
+    pub status: ExitCode,
+}
+
+impl Recording {
+    const NAME: &str = "perf.data";
+
+    pub fn make(args: &RecordArgs, views: &ViewArgs) -> anyhow::Result<Self> {
+        let directory = tempfile::Builder::new().prefix("dwell-").tempdir();
+        let directory = directory.context("cannot make a place for the recording; set TMPDIR")?;
+        let call_graph = args.call_graph.as_deref().unwrap_or("dwarf");
+        let mut flags = vec!["record".to_owned(), format!("--call-graph={call_graph}")];
+        flags.extend((args.off_cpu || views.wall).then(|| "--off-cpu".to_owned()));
+        flags.extend(args.freq.iter().map(|freq| format!("--freq={freq}")));
+        flags.extend(views.events.iter().map(|event| format!("--event={event}")));
+        let output = ["-o".into(), directory.path().join(Self::NAME).into(), "--".into()];
+        let words = flags.into_iter().map(OsString::from).chain(output).chain(args.command.clone());
+
+        let parser = record::Args::augment_args(clap::Command::new("record"));
+        let matches = parser.try_get_matches_from(words).map_err(|error| {
+            let text = error.to_string();
+            let cause = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            anyhow::anyhow!("{cause}")
+        })?;
+        let status = record::run(record::Args::from_arg_matches(&matches)?)?;
+        Ok(Self { directory, status })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.directory.path().join(Self::NAME)
+    }
+
+    /// For when drawing failed: the command may be dear to run again.
+    pub fn keep(self) -> PathBuf {
+        self.directory.keep().join(Self::NAME)
+    }
+}

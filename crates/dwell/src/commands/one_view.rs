@@ -1,0 +1,63 @@
+//! The choice of one view, for outputs that have room for a single weight.
+
+use dwell_analysis::report::{EventKind, View};
+use dwell_analysis::{Detail, Profile, Session};
+use dwell_format::attr::software;
+use dwell_format::offcpu::TimeKind;
+
+use crate::view_args::ViewArgs;
+
+pub const WHOLE_STACKS: Detail = Detail { callers: true, cpu: false, trace: false };
+
+/// The views that the flags choose, known before the samples are read. Never empty.
+pub fn chosen_views(args: &ViewArgs, session: &Session) -> anyhow::Result<Vec<View>> {
+    let events = &session.header().events;
+    let kinds =
+        events.iter().map(|event| EventKind { name: &event.name, time: TimeKind::of(event) });
+    let mut views = args.views(kinds)?;
+    // perf adds a dummy event to carry records other than samples.
+    let is_real = |view: &View| !events[view.events[0]].attr.is_software(software::DUMMY);
+    if views.iter().any(is_real) {
+        views.retain(is_real);
+    }
+    anyhow::ensure!(!views.is_empty(), "{} has no events", session.path().display());
+    Ok(views)
+}
+
+/// Like [`chosen_views`], but a recording with waits gives the wall view unless events are named.
+pub fn candidates(args: &ViewArgs, session: &Session) -> anyhow::Result<Vec<View>> {
+    let mut events = session.header().events.iter();
+    let has_waits = events.any(|event| TimeKind::of(event) == Some(TimeKind::Blocked));
+    let wall = args.wall || has_waits && args.events.is_empty();
+    chosen_views(&ViewArgs { wall, ..args.clone() }, session)
+}
+
+/// Adds the samples up, and takes the first of the [`candidates`] that has any.
+pub fn read(args: &ViewArgs, session: &mut Session) -> anyhow::Result<(Profile, View)> {
+    let mut views = candidates(args, session)?;
+    let profile = session.profile(WHOLE_STACKS)?;
+    let has_samples = |view: &View| view.events.iter().any(|&e| profile.events[e].samples > 0);
+    let view = views.swap_remove(views.iter().position(has_samples).unwrap_or(0));
+    say_what_is_shown(args, session, &view, has_samples(&view));
+    Ok((profile, view))
+}
+
+/// After a pass: names the events that were left out unasked, and warns of an empty output.
+pub fn say_what_is_shown(args: &ViewArgs, session: &Session, view: &View, has_samples: bool) {
+    let summary = session.summary();
+    let events = session.header().events.iter().zip(&summary.samples).enumerate();
+    let others: Vec<&str> = events
+        .filter(|(index, (_, samples))| **samples > 0 && !view.events.contains(index))
+        .map(|(_, (event, _))| event.name.as_str())
+        .collect();
+    let was_asked_for = args.wall || args.events == [view.name.as_str()];
+    if !others.is_empty() && !was_asked_for {
+        let (name, others) = (&view.name, others.join(", "));
+        crate::notice(format_args!("this is {name} alone; --event chooses among: {others}"));
+    }
+    if !has_samples
+        && (summary.sample_count() > 0 || session.options().filter.times != Default::default())
+    {
+        crate::notice(format_args!("no sample of {} passes the filters", view.name));
+    }
+}
