@@ -121,8 +121,8 @@ mod tests {
     #[test]
     fn the_names_of_version_1_stand() {
         let specs = parse("cpu-clock,cpu-clock/name=x/b,cpu-clock:u", &Sysfs::host()).unwrap();
-        assert_eq!(key(&specs[0]), "KEYKEY");
-        assert_eq!(array_name(&key(&specs[0])), "dwell1_KEY8");
+        assert_eq!(key(&specs[0]), "55087a78a77bff0dc92c6c4387481873");
+        assert_eq!(array_name(&key(&specs[0])), "dwell1_55087a78");
         assert_eq!(key(&specs[0]), key(&specs[1]));
         assert_ne!(key(&specs[0]), key(&specs[2]));
     }

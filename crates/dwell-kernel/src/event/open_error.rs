@@ -6,8 +6,12 @@ use dwell_format::Attr;
 use dwell_format::attr::{field, flag, kind};
 use rustix::process::{Resource, getrlimit};
 
-use super::{Place, Sysfs};
+use super::{EventFd, Place, Sysfs};
 use crate::system::{self, Capability};
+
+/// Some kernels give cgroups this controller only once any controller has been switched on.
+const NO_CONTROLLER: &str = "the cgroup lacks the perf_event controller: write +pids to the root's \
+    cgroup.subtree_control, or, if cgroup v1 has taken it, boot with cgroup_no_v1=perf_event";
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot open {event}: {reason}")]
@@ -37,27 +41,36 @@ impl OpenError {
     pub(super) fn explain(error: &io::Error, attr: &Attr, place: Place) -> Self {
         use libc::{EINVAL, ENODEV, ENOENT, ENOSYS, ENXIO, EOPNOTSUPP};
         let errno = error.raw_os_error().unwrap_or(0);
+        if matches!(errno, ENOENT | libc::EBADF) && is_cgroup_at_fault(attr, place) {
+            return Self::new(errno, NO_CONTROLLER.to_owned(), false);
+        }
         let unsupported = matches!(errno, ENOENT | EOPNOTSUPP | ENODEV | ENXIO | EINVAL | ENOSYS);
         let reason = reason(errno, attr, place).unwrap_or_else(|| error.to_string());
-        Self { errno, reason, event: "the event".to_owned(), unsupported }
+        Self::new(errno, reason, unsupported)
     }
 
     pub(super) fn not_a_kernel_event() -> Self {
-        let reason = "only `dwell stat` measures it".to_owned();
-        Self { errno: libc::ENOENT, reason, event: "the event".to_owned(), unsupported: true }
+        Self::new(libc::ENOENT, "only `dwell stat` measures it".to_owned(), true)
     }
 
     pub(super) fn bad_filter(error: &io::Error, filter: &str) -> Self {
-        Self {
-            errno: error.raw_os_error().unwrap_or(0),
-            reason: format!(
-                "the kernel refused the filter '{filter}': {error}; \
-                 `dwell list --details EVENT` shows a tracepoint's fields"
-            ),
-            event: "the event".to_owned(),
-            unsupported: false,
-        }
+        let reason = format!(
+            "the kernel refused the filter '{filter}': {error}; \
+             `dwell list --details EVENT` shows a tracepoint's fields"
+        );
+        Self::new(error.raw_os_error().unwrap_or(0), reason, false)
     }
+
+    fn new(errno: i32, reason: String, unsupported: bool) -> Self {
+        Self { errno, reason, event: "the event".to_owned(), unsupported }
+    }
+}
+
+/// The kernel gives the same errno for an event that it lacks and a cgroup that it cannot use.
+fn is_cgroup_at_fault(attr: &Attr, place: Place) -> bool {
+    let Place::Cgroup { cpu, .. } = place else { return false };
+    let stopped = Attr { flags: attr.flags | flag::DISABLED, ..attr.clone() };
+    EventFd::open(&stopped, Place::Cpu(cpu), None).is_ok()
 }
 
 /// What to tell the user once an event has fallen back to user space.
@@ -101,11 +114,6 @@ fn reason(errno: i32, attr: &Attr, place: Place) -> Option<String> {
             if on_cpu_pmu && !Sysfs::host().has_hardware_counters() =>
         {
             "this machine exposes no hardware counters, as is usual in a virtual machine".into()
-        }
-        (libc::ENOENT | libc::EBADF, Place::Cgroup { .. }) if !on_cpu_pmu => {
-            "the cgroup is gone, or the perf_event controller is bound to cgroup v1: \
-             boot with cgroup_no_v1=perf_event"
-                .into()
         }
         (libc::ENOENT | libc::ENXIO, _) => "this CPU or kernel does not have the event".into(),
         (libc::ENODEV, _) => "the CPU is offline, or lacks a feature that the event needs".into(),

@@ -2,7 +2,8 @@
 // and 300 times in a child, writes `watched` 50 times, and takes CPU time, faults and switches.
 //
 //     counted         one round
-//     counted FIFO    prints the address of `watched`, then does a round for each byte but "q"
+//     counted FIFO    prints the address of `watched`, then does a round for each byte but "q";
+//                     "L" asks for a long one
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -28,7 +29,7 @@ static long cpu_milliseconds(void) {
     return t.tv_sec * 1000 + t.tv_nsec / 1000000;
 }
 
-static void one_round(void) {
+static void one_round(long milliseconds) {
     pthread_t thread;
     call((void *)100);
     pthread_create(&thread, NULL, call, (void *)200);
@@ -43,17 +44,17 @@ static void one_round(void) {
     madvise((void *)memory, PAGES * page, MADV_NOHUGEPAGE);
     for (int i = 0; i < PAGES; i++) memory[i * page] = 1;
     for (int i = 0; i < 100; i++) usleep(500);
-    for (long start = cpu_milliseconds(); cpu_milliseconds() - start < 150;)
+    for (long start = cpu_milliseconds(); cpu_milliseconds() - start < milliseconds;)
         for (volatile int i = 0; i < 100000; i++) {}
 }
 
 int main(int count, char **arguments) {
-    if (count < 2) return one_round(), 0;
+    if (count < 2) return one_round(150), 0;
     // Open for writing too, so that writers may come and go.
     int orders = open(arguments[1], O_RDWR), rounds = 0;
     dprintf(STDOUT_FILENO, "ready %p\n", (void *)&watched);
     for (char order; read(orders, &order, 1) == 1 && order != 'q';) {
-        one_round();
+        one_round(order == 'L' ? 1000 : 150);
         dprintf(STDOUT_FILENO, "round %d\n", ++rounds);
     }
     return 0;

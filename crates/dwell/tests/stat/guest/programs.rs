@@ -39,7 +39,7 @@ pub const STEPS: &[(&str, &str)] = &[
     (
         "killed",
         r#"hold prober -e cpu-clock -b busy_prog
-         bpftool link show | grep -c tracing
+         bpftool link show | grep -c ': tracing'
          # The kernel lets no probe attach to another probe.
          dwell stat -x, -e cpu-clock -b dwell_entry -- sh run busy 200 > /dev/null
          kill -KILL $(cat prober.pid)

@@ -2,6 +2,8 @@
 
 use super::*;
 
+/// Shared counters credit a task with the switch to it, which emulation makes slow. Long rounds
+/// keep that part as small as it is on hardware.
 pub const STEPS: &[(&str, &str)] = &[
     (
         "overlap",
@@ -19,18 +21,18 @@ pub const STEPS: &[(&str, &str)] = &[
          for name in first second third own; do
              echo $name $(ls -l /proc/$(cat $name.pid)/fd | grep -c perf_event)
          done
-         printf 1 > orders
+         printf L > orders
          await 'grep -q "round 1" rounds'
          release first second third own
 
          for name in killed heir1 heir2; do hold $name --bpf-counters -e $events -p $target; done
          hold own2 -e $events -p $target
-         printf 1 > orders
+         printf L > orders
          await 'grep -q "round 2" rounds'
          kill -KILL $(cat killed.pid)
          echo > killed.gate
          hold thread --bpf-counters -e $GETPPID --per-thread -t $target
-         printf 1q > orders
+         printf Lq > orders
          await 'grep -q "round 3" rounds'
          release heir1 heir2 own2 thread
          await '[ $(sets) = 0 ]'

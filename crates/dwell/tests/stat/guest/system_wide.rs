@@ -13,7 +13,8 @@ pub const STEPS: &[(&str, &str)] = &[
     ),
     (
         "cgroups",
-        r#"mkdir -p /sys/fs/cgroup/outer/inner /sys/fs/cgroup/other
+        r#"echo +pids > /sys/fs/cgroup/cgroup.subtree_control
+         mkdir -p /sys/fs/cgroup/outer/inner /sys/fs/cgroup/other
          hold paired -e $GETPPID,$GETPPID -G other,outer
          hold plain -e $GETPPID,cpu-clock --for-each-cgroup '^outer,other'
          hold shared --bpf-counters -e $GETPPID,cpu-clock --for-each-cgroup '^outer,other'

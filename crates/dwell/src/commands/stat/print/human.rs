@@ -77,7 +77,11 @@ impl Human {
             line += &format!("{} ", sheet.program(id));
         }
         let indent = line.width();
-        let mut metrics = sheet.metrics.per_run(row).into_iter().chain(sheet.metrics.standard(row));
+        let per_run = sheet.metrics.per_run(row);
+        // A cost per run says more than a rate does, but leaves room for a ratio.
+        let adds_something = |metric: &Metric| per_run.is_none() || !metric.unit.ends_with("/sec");
+        let standard = sheet.metrics.standard(row).filter(adds_something);
+        let mut metrics = per_run.into_iter().chain(standard);
         line += &pad(&metrics.next().map(describe).unwrap_or_default(), 38);
         let is_counted = matches!(row.value, Value::Counted(_));
         if sheet.has_spread && is_counted {
