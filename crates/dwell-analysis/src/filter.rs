@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::Frame;
+use crate::{Dso, Frame, Inlined};
 
 /// An empty list lets everything through.
 #[derive(Clone, Debug, Default)]
@@ -54,9 +54,17 @@ impl Places {
                     == Some(frame.offset)
             }
         };
-        admits(&self.dsos, |wanted| {
-            *frame.dso.short_name == **wanted || *frame.dso.path == **wanted
-        }) && admits(&self.symbols, is_symbol)
+        self.admits_dso(frame) && admits(&self.symbols, is_symbol)
+    }
+
+    /// Like [`Places::admits`], for a function that was inlined at `frame`.
+    pub fn admits_inlined(&self, frame: &Frame, inlined: &Inlined) -> bool {
+        self.admits_dso(frame) && admits(&self.symbols, |wanted| *inlined.name == **wanted)
+    }
+
+    fn admits_dso(&self, frame: &Frame) -> bool {
+        let Dso { short_name, path, .. } = &*frame.dso;
+        admits(&self.dsos, |wanted| **short_name == **wanted || **path == **wanted)
     }
 }
 

@@ -51,7 +51,7 @@ impl Profile {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct EventTotal {
     pub name: String,
     /// Set when periods are nanoseconds.

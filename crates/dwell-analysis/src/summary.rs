@@ -111,7 +111,7 @@ impl Summary {
     }
 
     /// The kernel reports a full ring twice: when it happens, and in each event's total.
-    fn lost(&self) -> u64 {
+    pub fn lost(&self) -> u64 {
         self.lost_records
             .max(self.lost_samples.iter().fold(0, |sum, &lost| sum.saturating_add(lost)))
     }

@@ -1,5 +1,6 @@
 //! Which events to show, and which of them may be added together.
 
+use dwell_format::Event;
 use dwell_format::offcpu::TimeKind;
 
 use crate::EventTotal;
@@ -14,6 +15,12 @@ pub struct EventKind<'a> {
 impl<'a> From<&'a EventTotal> for EventKind<'a> {
     fn from(event: &'a EventTotal) -> Self {
         Self { name: &event.name, time: event.time }
+    }
+}
+
+impl<'a> From<&'a Event> for EventKind<'a> {
+    fn from(event: &'a Event) -> Self {
+        Self { name: &event.name, time: TimeKind::of(event) }
     }
 }
 

@@ -1,10 +1,157 @@
-//! `dwell report`.
+//! `dwell report`: tables and call trees, as text or in the browser.
 
+mod args;
+mod browser;
+mod call_graph;
+mod column;
+mod header;
+mod plan;
+mod stats;
+mod text;
+mod trees;
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Context;
+use dwell_analysis::report::{EventKind, NodeKey, Site, SortKey, Stacks, View, choose_views};
+use dwell_analysis::{Detail, Filter, Places, Profile, Session};
+use dwell_format::Event;
+use dwell_format::attr::{field, kind, software};
+use dwell_format::offcpu::TimeKind;
+use dwell_format::text::printable;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+pub use self::args::Args;
+use self::call_graph::Style;
+use self::plan::Report;
+use crate::reading;
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.header_only && !args.stats {
+        let (reader, _) = args.read.input.reader()?;
+        return print(|out| out.write_all(header::describe(reader.header()).as_bytes()));
+    }
+    let browses = wants_browser(&args)?;
+    let (keys, graph) = (args.keys(), args.call_graph());
+
+    let mut options = args.read.options()?;
+    let fixed_keys = fixed_keys(&options.filter);
+    // The pipeline would judge a whole sample by these, and lose the rows of callers.
+    let places = std::mem::take(&mut options.filter.places);
+    options.lines = graph.key == NodeKey::Line
+        || keys
+            .iter()
+            .any(|key| matches!(key, SortKey::SourceLine { .. } | SortKey::SourceFile { .. }));
+    let callers = !args.no_children || graph.style != Style::None;
+    // The sampled function's own row is the same with inlined calls and without.
+    options.inlines &= callers || options.lines;
+    let mut session = reading::open(&args.read.input.path()?, options)?;
+    let recording = session.header().clone();
+    let header = header::describe(&recording);
+    let printed_header = if args.header || args.header_only { header.as_str() } else { "" };
+
+    if args.stats {
+        session.skim()?;
+        reading::finish(&session);
+        return print(|out| {
+            out.write_all(printed_header.as_bytes())?;
+            stats::write(&session, out)
+        });
+    }
+
+    let mut views = args.view.views(recording.events.iter().map(EventKind::from))?;
+    let chosen = views.iter().flat_map(|view| &view.events).map(|&event| &recording.events[event]);
+    let chosen: Vec<&Event> =
+        chosen.filter(|event| !event.attr.is_software(software::DUMMY)).collect();
+    warn_of_unrecorded_keys(&keys, &chosen);
+    let only_tracepoints = chosen.iter().all(|event| event.attr.kind == kind::TRACEPOINT);
+    let trace = keys.contains(&SortKey::Trace) || keys.is_empty() && only_tracepoints;
+    let profile = session.profile(Detail { callers, cpu: keys.contains(&SortKey::Cpu), trace })?;
+
+    let stacks = Stacks::new(&profile, graph.key);
+    let keep_site = &|site: &Site| passes(&args, &places, site);
+    let report = Report { args: &args, stacks: &stacks, keep_site, fixed_keys, only_tracepoints };
+    views.retain(|view| has_samples(&profile, view));
+    if views.is_empty() && session.summary().sample_count() > 0 {
+        crate::notice("the chosen events have no samples on these CPUs and at these times");
+    }
+    let outcome = if browses && !views.is_empty() {
+        browse(&report, views, &session, &header)
+    } else {
+        print(|out| {
+            out.write_all(printed_header.as_bytes())?;
+            text::write(&report, &views, session.summary().lost(), out)
+        })
+    };
+    reading::finish(&session);
+    outcome
+}
+
+fn wants_browser(args: &Args) -> anyhow::Result<bool> {
+    anyhow::ensure!(
+        !args.tui || browser::is_available(),
+        "--tui needs a terminal, with TERM set; --stdio prints text"
+    );
+    let asks_for_text = args.stdio || args.header || args.field_separator.is_some();
+    Ok(args.tui || !asks_for_text && browser::is_available())
+}
+
+/// Opens on the first of `chosen`. Tab reaches the other events, unless `--event` left them out.
+fn browse(
+    report: &Report,
+    chosen: Vec<View>,
+    session: &Session,
+    header: &str,
+) -> anyhow::Result<ExitCode> {
+    let events: Vec<EventKind> = session.header().events.iter().map(EventKind::from).collect();
+    let views = |wall| choose_views(&events, &report.args.view.events, wall).map(|it| it.views);
+    let has_waits = events.iter().any(|event| event.time == Some(TimeKind::Blocked));
+    let wall = views(true).ok().filter(|_| has_waits || report.args.view.wall);
+    let mut views = [views(false)?, wall.unwrap_or_default()].concat();
+    views.retain(|view| has_samples(report.profile(), view));
+    let first = views.iter().position(|view| *view == chosen[0]).unwrap_or(0);
+    browser::run(report, views, first, &session.warnings(), header)
+}
+
+fn print(write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> anyhow::Result<ExitCode> {
+    let mut out = BufWriter::with_capacity(1 << 16, reading::raw_stdout()?);
+    write(&mut out).and_then(|()| out.flush()).context("cannot write the report")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn has_samples(profile: &Profile, view: &View) -> bool {
+    view.events.iter().any(|&event| profile.events[event].unfiltered_samples > 0)
+}
+
+fn passes(args: &Args, places: &Places, site: &Site) -> bool {
+    let is_in_place = match site.inlined {
+        Some(inlined) => places.admits_inlined(site.frame, inlined),
+        None => places.admits(site.frame),
+    };
+    is_in_place
+        && !(args.hide_unresolved && site.name().is_none())
+        && args.symbol_filter.as_ref().is_none_or(|text| site.label().contains(text))
+}
+
+fn fixed_keys(filter: &Filter) -> Vec<(SortKey, String)> {
+    let lists = [
+        (SortKey::Dso, &filter.places.dsos),
+        (SortKey::Comm, &filter.comms),
+        (SortKey::Symbol, &filter.places.symbols),
+    ];
+    let single = lists.into_iter().filter(|(_, names)| names.len() == 1);
+    single.map(|(key, names)| (key, printable(names[0].as_bytes()).into_owned())).collect()
+}
+
+fn warn_of_unrecorded_keys(keys: &[SortKey], events: &[&Event]) {
+    for (key, field, what, flag) in [
+        (SortKey::Cpu, field::CPU, "CPUs", "--sample-cpu"),
+        (SortKey::Cgroup, field::CGROUP, "cgroups", "--all-cgroups"),
+    ] {
+        let lacking = events.iter().find(|event| !event.attr.samples(field));
+        if let Some(event) = lacking.filter(|_| keys.contains(&key)) {
+            crate::notice(format_args!("{} has no {what}; record with {flag}", event.name));
+        }
+    }
 }

@@ -1,0 +1,157 @@
+//! A profile's stacks with their inlined calls spelled out.
+
+use std::borrow::Cow;
+
+use hashbrown::HashMap;
+
+use super::function_label;
+use crate::{Frame, FrameId, Inlined, Profile, SourceLine, StackId};
+
+/// One function at one address: a frame, or a call inlined there.
+#[derive(Clone, Copy, Debug)]
+pub struct Site<'a> {
+    pub frame: &'a Frame,
+    pub inlined: Option<&'a Inlined>,
+    pub line: Option<&'a SourceLine>,
+}
+
+/// What tells functions apart. An inlined one has no address of its own, and an unknown one no name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Function<'a> {
+    pub(super) name: Option<&'a str>,
+    pub(super) start: Option<u64>,
+    dso: &'a str,
+    pub(super) is_kernel: bool,
+}
+
+impl<'a> Site<'a> {
+    /// The function's name, if it is known.
+    pub fn name(&self) -> Option<&'a str> {
+        self.function().name
+    }
+
+    pub(super) fn function(&self) -> Function<'a> {
+        let (name, start) = match (self.inlined, &self.frame.symbol) {
+            (Some(inlined), _) => (Some(&*inlined.name), None),
+            (None, Some(symbol)) => (Some(&*symbol.name), Some(symbol.start)),
+            (None, None) => (None, Some(self.frame.offset)),
+        };
+        Function { name, start, dso: &self.frame.dso.short_name, is_kernel: self.frame.is_kernel }
+    }
+
+    pub fn label(&self) -> Cow<'a, str> {
+        match self.inlined {
+            Some(inlined) => Cow::Owned(format!("{} (inlined)", inlined.name)),
+            None => function_label(self.frame),
+        }
+    }
+
+    /// How far into its symbol the address lies.
+    pub(super) fn symbol_offset(&self) -> Option<u64> {
+        self.frame.symbol.as_ref().map(|symbol| self.frame.offset.wrapping_sub(symbol.start))
+    }
+}
+
+/// What makes two sites one node of a call tree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NodeKey {
+    #[default]
+    Function,
+    Line,
+    Address,
+}
+
+/// The sites that a call tree does not tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(u32);
+
+/// Built once for a profile, and shared by its tables.
+pub struct Stacks<'a> {
+    pub(super) profile: &'a Profile,
+    pub(super) sites: Vec<Site<'a>>,
+    /// For each frame, the site that a sample there credits.
+    sampled: Vec<u32>,
+    /// The sites of all stacks, each stack innermost first.
+    pub(super) chain: Vec<u32>,
+    chain_starts: Vec<usize>,
+    key: NodeKey,
+    /// For each site. A node goes by the number of its first site.
+    pub(super) nodes: Vec<NodeId>,
+}
+
+impl<'a> Stacks<'a> {
+    pub fn new(profile: &'a Profile, key: NodeKey) -> Self {
+        let mut sites = Vec::with_capacity(profile.frames.len());
+        let mut spans = Vec::with_capacity(profile.frames.len());
+        let mut sampled = Vec::with_capacity(profile.frames.len());
+        for frame in &profile.frames {
+            let first = sites.len() as u32;
+            sites.extend(frame.inlined.iter().map(|inlined| Site {
+                frame,
+                inlined: Some(inlined),
+                line: inlined.line.as_ref(),
+            }));
+            sites.push(Site { frame, inlined: None, line: frame.line.as_ref() });
+            spans.push(first..sites.len() as u32);
+            // As in perf, Self goes to the real function, at the line that was running.
+            if let Some(innermost) = frame.inlined.first() {
+                sites.push(Site { frame, inlined: None, line: innermost.line.as_ref() });
+            }
+            sampled.push(sites.len() as u32 - 1);
+        }
+
+        let mut chain = Vec::with_capacity(profile.stacks.frames.len());
+        let mut chain_starts = vec![0];
+        for stack in 0..profile.stack_count() {
+            for frame in profile.stack(StackId(stack as u32)) {
+                chain.extend(spans[frame.0 as usize].clone());
+            }
+            chain_starts.push(chain.len());
+        }
+
+        let mut known = HashMap::new();
+        let nodes = (0..).zip(&sites).map(|(number, site)| {
+            let (line, address) = match key {
+                NodeKey::Function => (None, None),
+                NodeKey::Line => (site.line, None),
+                NodeKey::Address => (None, Some(site.frame.offset)),
+            };
+            *known.entry((site.function(), line, address)).or_insert(NodeId(number))
+        });
+        let nodes = nodes.collect();
+        Self { profile, sites, sampled, chain, chain_starts, key, nodes }
+    }
+
+    pub fn profile(&self) -> &'a Profile {
+        self.profile
+    }
+
+    /// One of a node's sites.
+    pub fn site(&self, node: NodeId) -> &Site<'a> {
+        &self.sites[node.0 as usize]
+    }
+
+    pub fn label(&self, node: NodeId) -> Cow<'a, str> {
+        let site = self.site(node);
+        match (self.key, site.line, site.symbol_offset()) {
+            (NodeKey::Line, Some(line), _) => {
+                format!("{} {}:{}", site.label(), base_name(&line.file), line.line).into()
+            }
+            (NodeKey::Address, _, Some(offset)) => format!("{} +{offset:#x}", site.label()).into(),
+            _ => site.label(),
+        }
+    }
+
+    pub(super) fn sampled_site(&self, frame: FrameId) -> u32 {
+        self.sampled[frame.0 as usize]
+    }
+
+    /// Where a stack lies in `chain`.
+    pub(super) fn span(&self, stack: StackId) -> std::ops::Range<usize> {
+        self.chain_starts[stack.0 as usize]..self.chain_starts[stack.0 as usize + 1]
+    }
+}
+
+pub(super) fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

@@ -1,0 +1,41 @@
+//! Samples and their periods, added up.
+
+use std::ops::AddAssign;
+
+use dwell_format::offcpu::TimeKind;
+
+use crate::{Profile, Row};
+
+/// Sums saturate, because a damaged recording can hold any period.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub samples: u64,
+    pub period: u64,
+    /// The period again, by [`TimeKind`].
+    times: [u64; 3],
+}
+
+impl Weight {
+    pub(super) fn of(profile: &Profile, row: &Row) -> Self {
+        let mut times = [0; 3];
+        if let Some(kind) = profile.events[row.event].time {
+            times[kind as usize] = row.period;
+        }
+        Self { samples: row.samples, period: row.period, times }
+    }
+
+    /// The nanoseconds of the period that were spent in this way.
+    pub fn time(&self, kind: TimeKind) -> u64 {
+        self.times[kind as usize]
+    }
+}
+
+impl AddAssign<&Weight> for Weight {
+    fn add_assign(&mut self, other: &Weight) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.period = self.period.saturating_add(other.period);
+        for (time, more) in self.times.iter_mut().zip(other.times) {
+            *time = time.saturating_add(more);
+        }
+    }
+}

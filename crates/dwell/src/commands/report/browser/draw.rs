@@ -1,0 +1,152 @@
+//! The browser's screen: a title, the columns' titles, the lines, and a status line.
+
+use dwell_analysis::report::{Nanoseconds, Order};
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Style};
+use ratatui::widgets::{Paragraph, Wrap};
+use unicode_width::UnicodeWidthChar;
+
+use super::super::call_graph;
+use super::super::column::shorten;
+use super::outline::{Line, Subject};
+use super::state::{Browser, Mode, Sheet, Zoom};
+
+/// The shares from which perf colours a line.
+const HOT: f64 = 0.05;
+const WARM: f64 = 0.005;
+
+pub fn draw(browser: &mut Browser, warnings: usize, frame: &mut Frame) {
+    let one = Constraint::Length(1);
+    let [title, body, status] =
+        Layout::vertical([one, Constraint::Fill(1), one]).areas(frame.area());
+    let bar = Style::new().reversed();
+    put(frame, title, 0, &title_text(browser), bar);
+    put(frame, status, 0, &status_text(browser, warnings, status.width.into()), bar);
+
+    browser.height = usize::from(body.height).saturating_sub(1).max(1);
+    if let Mode::Page { text, top } = &browser.mode {
+        let text = text.lines().skip(*top).collect::<Vec<_>>().join("\n");
+        return frame.render_widget(Paragraph::new(text).wrap(Wrap { trim: false }), body);
+    }
+
+    let lowest_top = (browser.cursor + 1).saturating_sub(browser.height);
+    browser.top = browser.top.clamp(lowest_top, browser.cursor);
+    let Browser { sheet, cursor, top, left, height, .. } = &*browser;
+    let titles = format!("  {}", sheet.grid.line(&sheet.grid.titles));
+    put(frame, body, 0, from_column(&titles, *left), Style::new().bold());
+    if sheet.outline.lines.is_empty() {
+        put(
+            frame,
+            body,
+            1,
+            "  Nothing matches. Esc undoes the latest zoom or search.",
+            Style::new(),
+        );
+    }
+    let lines = sheet.outline.lines.iter().enumerate().skip(*top).take(*height);
+    for (row, (index, line)) in (1..).zip(lines) {
+        let style = if index == *cursor { bar } else { heat(sheet, line) };
+        put(frame, body, row, from_column(&line_text(sheet, line), *left), style);
+    }
+}
+
+/// Writes one whole line of `area`, if it has that many.
+fn put(frame: &mut Frame, area: Rect, row: u16, text: &str, style: Style) {
+    if row < area.height {
+        let line = Rect { y: area.y + row, height: 1, ..area };
+        frame.buffer_mut().set_style(line, style);
+        frame.buffer_mut().set_stringn(line.x, line.y, text, line.width.into(), style);
+    }
+}
+
+fn from_column(text: &str, column: usize) -> &str {
+    let mut passed = 0;
+    text.trim_start_matches(|c: char| {
+        let is_left = passed < column;
+        passed += c.width().unwrap_or(0);
+        is_left
+    })
+}
+
+fn heat(sheet: &Sheet, line: &Line) -> Style {
+    let share = sheet.outline.period(line) as f64 / sheet.scale.whole.max(1) as f64;
+    match line.subject {
+        Subject::Entry(_) if sheet.plan.view.is_wall => Style::new().bold(),
+        Subject::Entry(_) if share >= HOT => Style::new().fg(Color::Red),
+        Subject::Entry(_) if share >= WARM => Style::new().fg(Color::Green),
+        _ => Style::new(),
+    }
+}
+
+fn line_text(sheet: &Sheet, line: &Line) -> String {
+    let Sheet { outline, grid, scale, plan, .. } = sheet;
+    let table = &outline.table;
+    let (id, weight) = match &line.subject {
+        Subject::Entry(index) => {
+            let last = grid.columns.len() - 1;
+            let cells = grid.columns.iter().enumerate().map(|(at, column)| {
+                let text = column.of_entry(table, &table.entries()[*index], *scale);
+                let is_bounded = at < last && column.key().is_some();
+                if is_bounded { shorten(&text, grid.widths[at]).into_owned() } else { text }
+            });
+            return format!("{}{}", line.marker(), grid.line(cells));
+        }
+        Subject::Branch(id, weight) => (*id, Some(weight)),
+        Subject::Call(id) => (*id, None),
+    };
+    let (label, marker) = (table.stacks().label(id), line.marker());
+    let indent = "  ".repeat(line.depth - 1);
+    if plan.view.is_wall {
+        return format!("  {}{indent}{marker}{label}", grid.branch_numbers(weight, *scale));
+    }
+    let share = weight.map_or(String::new(), |weight| scale.percent(weight.period) + " ");
+    format!("   {indent}{marker}{share}{label}")
+}
+
+fn title_text(browser: &Browser) -> String {
+    let Sheet { plan, outline, .. } = &browser.sheet;
+    let total = outline.table.total();
+    let mut text = format!("[{}/{}] ", browser.current + 1, browser.views.len());
+    text += &match (plan.view.is_wall, plan.view.is_time) {
+        (true, _) => format!("Wall-clock time: {}", Nanoseconds(total.period)),
+        (_, true) => {
+            format!("{}: {} samples, {}", plan.view.name, total.samples, Nanoseconds(total.period))
+        }
+        _ => format!("{}: {} samples, count {}", plan.view.name, total.samples, total.period),
+    };
+    text += match plan.order {
+        _ if plan.graph.style == call_graph::Style::None => "",
+        Order::Caller => ", callees",
+        Order::Callee => ", callers",
+    };
+    for zoom in &browser.zooms {
+        text += &match zoom {
+            Zoom::Thread { tid, name, .. } => format!(", Thread: {name} ({tid})"),
+            Zoom::Dso(name) => format!(", DSO: {name}"),
+            Zoom::Kernel => ", Kernel".to_owned(),
+            Zoom::Search(text) => format!(", Search: {text}"),
+        };
+    }
+    text
+}
+
+fn status_text(browser: &Browser, warnings: usize, width: usize) -> String {
+    match (&browser.mode, &browser.message) {
+        (Mode::Typing(text), _) => format!("Search: {text}_"),
+        (Mode::Page { .. }, _) => "Up and Down scroll; any other key goes back".to_owned(),
+        (_, Some(message)) => message.clone(),
+        _ => {
+            let mut text = "? keys  q quit".to_owned();
+            if warnings > 0 {
+                text += &format!("  i WARNINGS: {warnings}");
+            }
+            if let Some(site) = browser.site() {
+                let place = format!("{} in {}", site.label(), site.frame.dso.path);
+                text =
+                    format!("{text}  | {}", shorten(&place, width.saturating_sub(text.len() + 4)));
+            }
+            text
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A table as a list of lines that open into call trees.
+
+use dwell_analysis::report::{Branch, NodeId, Order, Start, Table, Weight};
+
+pub struct Line {
+    pub depth: usize,
+    pub subject: Subject,
+    fold: Fold,
+}
+
+#[derive(Clone, Copy)]
+pub enum Subject {
+    /// An index into the table's entries.
+    Entry(usize),
+    /// The first call of a branch.
+    Branch(NodeId, Weight),
+    /// A further call of the branch above.
+    Call(NodeId),
+}
+
+enum Fold {
+    Leaf,
+    /// An entry whose tree has not been grown.
+    Seed,
+    Bud(Branch),
+    Open,
+    /// What was beneath it, as it was left.
+    Closed(Vec<Line>),
+}
+
+impl Line {
+    pub fn marker(&self) -> &'static str {
+        match self.fold {
+            Fold::Leaf => "  ",
+            Fold::Open => "- ",
+            _ => "+ ",
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.fold, Fold::Open)
+    }
+
+    pub fn can_open(&self) -> bool {
+        !matches!(self.fold, Fold::Leaf | Fold::Open)
+    }
+}
+
+pub struct Outline<'a> {
+    pub table: Table<'a>,
+    pub lines: Vec<Line>,
+    order: Order,
+    start: Start,
+}
+
+impl<'a> Outline<'a> {
+    pub fn new(table: Table<'a>, least: u64, has_trees: bool, order: Order, start: Start) -> Self {
+        let entries = table.entries().iter().enumerate();
+        let lines = entries.filter(|(_, entry)| entry.total.period >= least).map(|(index, _)| {
+            let fold = if has_trees { Fold::Seed } else { Fold::Leaf };
+            Line { depth: 0, subject: Subject::Entry(index), fold }
+        });
+        Self { lines: lines.collect(), table, order, start }
+    }
+
+    pub fn period(&self, line: &Line) -> u64 {
+        match line.subject {
+            Subject::Entry(index) => self.table.entries()[index].total.period,
+            Subject::Branch(_, weight) => weight.period,
+            Subject::Call(_) => 0,
+        }
+    }
+
+    /// The nearest line above that is less deep.
+    pub fn parent(&self, at: usize) -> Option<usize> {
+        self.lines[..at].iter().rposition(|line| line.depth < self.lines[at].depth)
+    }
+
+    /// The line of the entry that `at` belongs to.
+    pub fn root(&self, at: usize) -> usize {
+        self.lines[..=at].iter().rposition(|line| line.depth == 0).unwrap_or(0)
+    }
+
+    /// Where the lines beneath `at` end.
+    pub fn end(&self, at: usize) -> usize {
+        let depth = self.lines[at].depth;
+        at + 1 + self.lines[at + 1..].iter().take_while(|line| line.depth > depth).count()
+    }
+
+    pub fn open(&mut self, at: usize) {
+        let mut line = self.lines.remove(at);
+        let beneath = self.unfold(&mut line);
+        self.lines.splice(at..at, [line].into_iter().chain(beneath));
+    }
+
+    pub fn close(&mut self, at: usize) {
+        if self.lines[at].is_open() {
+            let beneath = self.lines.drain(at + 1..self.end(at)).collect();
+            self.lines[at].fold = Fold::Closed(beneath);
+        }
+    }
+
+    /// Opens the lines of `range` and all beneath them, as far as their periods reach `least`.
+    pub fn open_deeply(&mut self, range: std::ops::Range<usize>, least: u64) {
+        let mut pending: Vec<Line> = self.lines.drain(range.clone()).rev().collect();
+        let mut opened = Vec::new();
+        while let Some(mut line) = pending.pop() {
+            if self.period(&line) >= least {
+                pending.extend(self.unfold(&mut line).into_iter().rev());
+            }
+            opened.push(line);
+        }
+        self.lines.splice(range.start..range.start, opened);
+    }
+
+    pub fn close_all(&mut self) {
+        self.lines.retain(|line| line.depth == 0);
+        for line in self.lines.iter_mut().filter(|line| !matches!(line.fold, Fold::Leaf)) {
+            line.fold = Fold::Seed;
+        }
+    }
+
+    /// Marks a line open and gives the lines that appear beneath it.
+    fn unfold(&self, line: &mut Line) -> Vec<Line> {
+        if !line.can_open() {
+            return Vec::new();
+        }
+        let depth = line.depth + 1;
+        match (std::mem::replace(&mut line.fold, Fold::Open), line.subject) {
+            (Fold::Closed(lines), _) => lines,
+            (Fold::Bud(branch), _) => self.beneath(&branch, 1, depth),
+            (_, Subject::Entry(index)) => {
+                let trunk = self.table.trunk(&self.table.entries()[index], self.order, self.start);
+                match &self.table.branches(&trunk, 0)[..] {
+                    [only] => self.beneath(only, 0, depth),
+                    _ => self.beneath(&trunk, 0, depth),
+                }
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// A branch's calls from `skip` on, then its own branches.
+    fn beneath(&self, branch: &Branch, skip: usize, depth: usize) -> Vec<Line> {
+        let call = |&id: &NodeId| Line { depth, subject: Subject::Call(id), fold: Fold::Leaf };
+        let bud = |branch: Branch| Line {
+            depth,
+            subject: Subject::Branch(branch.run[0], branch.weight),
+            fold: if branch.run.len() > 1 || branch.has_branches() {
+                Fold::Bud(branch)
+            } else {
+                Fold::Leaf
+            },
+        };
+        let branches = self.table.branches(branch, 0).into_iter().map(bud);
+        branch.run[skip..].iter().map(call).chain(branches).collect()
+    }
+}

@@ -1,0 +1,171 @@
+//! Tables as text, laid out as perf's.
+
+use std::io::{self, Write};
+
+use dwell_analysis::report::{Entry, Nanoseconds, SortKey, Table, View, threads};
+use rayon::prelude::*;
+
+use super::call_graph::Style;
+use super::column::{Column, Grid, Scale, TIME_COLUMNS, shorten};
+use super::plan::{Report, share};
+use super::trees::Trees;
+
+/// A name is cut to this many characters, unless `--full-names` or a separator is given.
+const LONGEST_NAME: usize = 160;
+
+/// Entries whose text is made side by side and held in memory at once.
+const BATCH: usize = 64;
+
+pub fn write(report: &Report, views: &[View], lost: u64, out: &mut impl Write) -> io::Result<()> {
+    if !report.args.quiet {
+        for (key, value) in &report.fixed_keys {
+            let name = match key {
+                SortKey::Comm => "comm",
+                SortKey::Dso => "dso",
+                _ => "symbol",
+            };
+            writeln!(out, "# {name}: {value}")?;
+        }
+        writeln!(out, "#\n# Total Lost Samples: {lost}\n#")?;
+    }
+    for view in views {
+        write_view(report, view, out)?;
+        out.write_all(b"\n\n")?;
+    }
+    Ok(())
+}
+
+fn write_view(report: &Report, view: &View, out: &mut impl Write) -> io::Result<()> {
+    let args = report.args;
+    let plan = report.plan(view, SortKey::Comm);
+    let table = plan.table(report.stacks, &|_| true, report.keep_site);
+    let scale = report.scale(view, &table);
+    let base = report.threshold_base(view, scale);
+    let least = share(base, args.percent_limit.unwrap_or(0.0));
+    let layout = Layout { separator: args.field_separator.as_deref(), quiet: args.quiet };
+
+    if !args.quiet {
+        write_heading(report, view, &table, out)?;
+    }
+    if view.is_wall {
+        write_threads(report, view, scale, least, layout, out)?;
+    }
+
+    let entries: Vec<&Entry> =
+        table.entries().iter().filter(|entry| entry.total.period >= least).collect();
+    let grid = Grid::new(&plan.columns, &table, &entries);
+    out.write_all(layout.titles(&grid).as_bytes())?;
+
+    let is_full = args.full_names || layout.separator.is_some();
+    let name_width = if is_full { usize::MAX } else { LONGEST_NAME };
+    let least = share(base, plan.threshold);
+    let trees = Trees { table: &table, plan: &plan, grid: &grid, scale, least, name_width };
+    let text_of = |entry: &&Entry| {
+        let cell = |column: &Column| {
+            shorten(&column.of_entry(&table, entry, scale), name_width).into_owned()
+        };
+        let mut text = layout.row(&grid, grid.columns.iter().map(cell));
+        if plan.graph.style != Style::None {
+            trees.write(entry, &mut text);
+        }
+        text
+    };
+    for batch in entries.chunks(BATCH) {
+        for text in batch.par_iter().map(text_of).collect::<Vec<_>>() {
+            out.write_all(text.as_bytes())?;
+        }
+    }
+    Ok(())
+}
+
+fn write_heading(
+    report: &Report,
+    view: &View,
+    table: &Table,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let (samples, period) = report.unfiltered(view);
+    let shown = table.total();
+    if view.is_wall {
+        let names = view.events.iter().map(|&event| report.profile().events[event].name.as_str());
+        let names = names.collect::<Vec<_>>().join(", ");
+        writeln!(out, "# Wall-clock time of all threads: {} ({names})", Nanoseconds(period))?;
+    } else {
+        writeln!(out, "# Samples: {} of event '{}'", abbreviated(samples), view.name)?;
+        writeln!(out, "# Event count (approx.): {period}")?;
+    }
+    if shown.samples != samples && view.is_wall {
+        writeln!(out, "# Passed the filters: {}", Nanoseconds(shown.period))?;
+    } else if shown.samples != samples {
+        writeln!(out, "# Passed the filters: {} samples, count {}", shown.samples, shown.period)?;
+    }
+    writeln!(out, "#")
+}
+
+fn write_threads(
+    report: &Report,
+    view: &View,
+    scale: Scale,
+    least: u64,
+    layout: Layout,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let ids = [Column::Samples, Column::Samples, Column::Key(SortKey::Comm)];
+    let grid = Grid {
+        columns: TIME_COLUMNS.into_iter().chain(ids).collect(),
+        titles: vec!["Total", "Running", "Blocked", "Preempted", "Pid", "Tid", "Thread"],
+        widths: vec![10, 10, 10, 10, 7, 7, 15],
+    };
+    out.write_all(layout.titles(&grid).as_bytes())?;
+    for thread in threads(report.profile(), view) {
+        if thread.weight.period >= least {
+            let times =
+                TIME_COLUMNS.iter().filter_map(|time| time.of_weight(&thread.weight, scale));
+            let ids = [thread.pid.to_string(), thread.tid.to_string(), thread.name.to_owned()];
+            out.write_all(layout.row(&grid, times.chain(ids)).as_bytes())?;
+        }
+    }
+    writeln!(out)
+}
+
+#[derive(Clone, Copy)]
+struct Layout<'a> {
+    separator: Option<&'a str>,
+    quiet: bool,
+}
+
+impl Layout<'_> {
+    fn titles(self, grid: &Grid) -> String {
+        if self.quiet {
+            return String::new();
+        }
+        if let Some(separator) = self.separator {
+            let titles: Vec<&str> = grid.titles.iter().map(|title| title.trim_start()).collect();
+            return format!("# {}\n", titles.join(separator));
+        }
+        let rule = grid.line(grid.widths.iter().map(|&width| ".".repeat(width)));
+        format!("# {}\n# {}\n#\n", grid.line(&grid.titles).trim_end(), rule.trim_end())
+    }
+
+    fn row(self, grid: &Grid, cells: impl Iterator<Item = String>) -> String {
+        let Some(separator) = self.separator else {
+            return format!("  {}\n", grid.line(cells).trim_end());
+        };
+        let field = |(cell, column): (String, &Column)| match column.key() {
+            Some(SortKey::Thread | SortKey::Process) => cell.trim_start().replace(separator, "."),
+            _ => cell.replace(separator, "."),
+        };
+        cells.zip(&grid.columns).map(field).collect::<Vec<_>>().join(separator) + "\n"
+    }
+}
+
+/// A count as perf's heading gives it: `646 `, `12K`, `1M`.
+fn abbreviated(mut count: u64) -> String {
+    let mut unit = ' ';
+    for larger in ['K', 'M', 'G'] {
+        if count > 1000 {
+            (count, unit) = (count / 1000, larger);
+        }
+    }
+    format!("{count}{unit}")
+}

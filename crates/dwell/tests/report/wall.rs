@@ -1,0 +1,86 @@
+//! The wall-clock view.
+
+use dwell_format::attr::{kind, software};
+use dwell_testkit::Run;
+
+use crate::fixture::{MS, PID, Recording, Spent, report, rows};
+
+#[test]
+fn threads_come_first_and_then_one_tree() {
+    let text = report(&Recording::server().save(), "--wall --no-inline -q");
+    let expected = "
+     3.040 s     1.000 s     2.000 s   40.000 ms      100      100  server
+  850.000 ms  250.000 ms  600.000 ms           -      100      101  worker
+     9.000 s           -     9.000 s           -      100      102  pool
+
+     3.040 s     1.000 s     2.000 s   40.000 ms  server
+     3.040 s     1.000 s     2.000 s   40.000 ms    start
+     2.160 s  160.000 ms     2.000 s           -    |- fetch
+     2.157 s  157.000 ms     2.000 s           -    |  receive
+  880.000 ms  840.000 ms           -   40.000 ms    `- serve
+  450.000 ms  410.000 ms           -   40.000 ms       |- parse
+  360.000 ms  360.000 ms           -           -       `- descend
+  230.000 ms  230.000 ms           -           -          descend
+  230.000 ms  230.000 ms           -           -          parse
+
+  850.000 ms  250.000 ms  600.000 ms           -  worker
+  850.000 ms  250.000 ms  600.000 ms           -    start
+  850.000 ms  250.000 ms  600.000 ms           -    store
+
+     9.000 s           -     9.000 s           -  pool
+     9.000 s           -     9.000 s           -    start
+     9.000 s           -     9.000 s           -    idle
+";
+    assert_eq!(text.trim_end(), expected.trim_matches('\n'));
+}
+
+#[test]
+fn states_tell_sleeps_apart() {
+    let text = report(&Recording::server().save(), "--wall -s state -g none -t ,");
+    assert_eq!(
+        rows(&text)[3..],
+        [
+            "11000000000,0,11000000000,0,interruptible",
+            "1250000000,1250000000,0,0,running",
+            "600000000,0,600000000,0,uninterruptible",
+            "40000000,0,0,40000000,preempted",
+        ]
+    );
+}
+
+#[test]
+fn idle_threads_hide_no_branch() {
+    let mut recording = Recording::server();
+    for tid in 1000..2000 {
+        recording.thread(tid, b"server");
+        recording.spend(tid, Spent::Asleep, "start idle", 3000 * MS);
+    }
+    let text = report(&recording.save(), "--wall");
+    assert!(rows(&text)[0].ends_with("100 100 server"), "{text}");
+    assert!(text.contains("`- descend"), "{text}");
+}
+
+#[test]
+fn a_cut_stack_hangs_under_truncated() {
+    let mut recording = Recording::new();
+    recording.spend(PID, Spent::Asleep, "start fetch", 5 * MS);
+    recording.spend(PID, Spent::Asleep, "[truncated] descend fetch", 2 * MS);
+    assert_eq!(
+        rows(&report(&recording.save(), "--wall -g folded"))[2..],
+        ["5.000ms start;fetch", "2.000ms [truncated];descend;fetch"]
+    );
+}
+
+#[test]
+fn without_a_time_event_it_says_what_to_record() {
+    let mut recording = Recording::new();
+    recording.events.truncate(1);
+    recording.spend(PID, Spent::Running, "start", 1);
+    let running_only = recording.save().dwell("report --wall").succeeds();
+    assert!(running_only.stderr.contains("record with --off-cpu"), "{running_only}");
+
+    assert!(recording.events[0].attr.is_software(software::CPU_CLOCK));
+    recording.events[0].attr.kind = kind::HARDWARE;
+    recording.events[0].name = "cycles".into();
+    recording.save().dwell("report --wall").fails_with("dwell record --off-cpu");
+}
