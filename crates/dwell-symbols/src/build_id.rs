@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use dwell_format::text::hex;
 use object::Endianness;
 
 use crate::elf::{Elf, build_id_in_notes};
@@ -58,10 +59,6 @@ pub(crate) fn unpadded(id: &[u8]) -> &[u8] {
         ..=16 if id.len() == RECORDED_LENGTH => &id[..16],
         _ => id,
     }
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// `.build-id/ab/cdef`, as debug directories and perf's cache spell an id.

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use crate::build_id::{self, hex};
+use dwell_format::text::hex;
+
+use crate::build_id;
 use crate::cache::{self, Member};
 use crate::diagnostics::lock;
 use crate::elf::Elf;

@@ -12,7 +12,7 @@ use crate::diagnostics::lock;
 
 const PAGE: u64 = 4096;
 /// How many earlier symbols may lie between an address and a function that encloses them all.
-const NESTING: usize = 32;
+const NESTING: usize = 16;
 
 /// Among aliases, the greater wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

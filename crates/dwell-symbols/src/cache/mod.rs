@@ -15,10 +15,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
-use dwell_format::text::printable;
+use dwell_format::text::{hex, printable};
 
 use crate::Error;
-use crate::build_id::{hex, significant, unpadded};
+use crate::build_id::{significant, unpadded};
 use crate::elf::Contents;
 use crate::library::path_variable;
 

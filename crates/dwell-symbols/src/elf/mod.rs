@@ -70,6 +70,8 @@ pub(crate) struct Elf {
     pub build_id: Vec<u8>,
     pub machine: elf::Machine,
     pub is_64: bool,
+    pub is_go: bool,
+    pub entry: u64,
     endian: Endianness,
     pub segments: Vec<Segment>,
     sections: Vec<Section>,
@@ -113,6 +115,8 @@ impl Elf {
             build_id: Vec::new(),
             machine: elf::EM_NONE,
             is_64: false,
+            is_go: false,
+            entry: 0,
             endian: Endianness::Little,
             segments: Vec::new(),
             sections: Vec::new(),
@@ -126,6 +130,7 @@ impl Elf {
         };
         parsed.map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause.to_string()))?;
         elf.build_id = elf.read_build_id().unwrap_or_default();
+        elf.is_go = elf.section(".go.buildinfo").is_some();
         Ok(elf)
     }
 
@@ -134,7 +139,7 @@ impl Elf {
         let header = H::parse(data)?;
         let endian = header.endian()?;
         (self.endian, self.machine) = (endian, header.e_machine(endian));
-        self.is_64 = header.is_type_64();
+        (self.is_64, self.entry) = (header.is_type_64(), header.e_entry(endian).into());
         self.segments = (header.program_headers(endian, data)?.iter())
             .map(|segment| Segment {
                 kind: segment.p_type(endian),
@@ -268,7 +273,7 @@ impl Elf {
         let holding =
             || self.loads().filter(|load| offset.wrapping_sub(load.offset) < load.file_size);
         let load = holding().find(|load| load.is_executable).or_else(|| holding().next())?;
-        Some(load.address.wrapping_add(offset - load.offset))
+        Some(load.address.wrapping_add(offset.wrapping_sub(load.offset)))
     }
 
     /// Like [`Self::address_of`], from a debug file alone. objcopy drops the offsets, but linkers

@@ -5,10 +5,10 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use dwell_format::text::until_nul;
+use dwell_format::text::{hex, until_nul};
 
 use super::{Image, Place};
-use crate::build_id::{self, hex};
+use crate::build_id;
 use crate::cache;
 use crate::debuginfod::Artifact;
 use crate::elf::Elf;

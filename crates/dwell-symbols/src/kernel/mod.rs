@@ -5,9 +5,11 @@ pub(crate) mod kallsyms;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use dwell_format::text::hex;
+
 use self::kallsyms::Kallsyms;
 pub(crate) use self::kallsyms::KallsymsFiles;
-use crate::build_id::{self, hex};
+use crate::build_id;
 use crate::cache::{self, Member};
 use crate::elf::{Contents, SymbolLoader};
 use crate::image::Image;

@@ -4,7 +4,7 @@ use gimli::{EndianSlice, EvaluationResult, LittleEndian};
 
 use super::End;
 use super::machine::{Description, REGISTER_COUNT, Registers};
-use super::rule::{Cfa, Row, Rule, Value};
+use super::rule::{Base, Cfa, Row, Rule, SimpleRule, Value};
 
 /// An address further than this above the copy is not on the same stack.
 const LARGEST_STACK: u64 = 16 << 20;
@@ -35,23 +35,33 @@ pub(super) struct Frame<M> {
     pub is_return_address: bool,
     /// A frame record does not give the caller's stack pointer where it may lie anywhere in its frame.
     is_sp_estimated: bool,
+    /// Restore only the stack and frame pointers where a rule allows. Few rules need the others.
+    takes_shortcuts: bool,
 }
 
 impl<M: Fn(u64) -> Option<u64>> Frame<M> {
-    pub fn sampled(registers: &Registers, word_at: M) -> Self {
+    pub fn sampled(registers: &Registers, word_at: M, takes_shortcuts: bool) -> Self {
         Self {
             machine: registers.machine.description(),
             stack: Stack { start: registers.sp(), word_at },
             registers: registers.clone(),
             is_return_address: false,
             is_sp_estimated: false,
+            takes_shortcuts,
         }
     }
 
     /// Becomes the caller's frame, or says why the walk is over.
+    #[inline]
     pub fn step(&mut self, rule: &Rule) -> Result<(), End> {
         match rule {
-            Rule::Table(row) => self.step_by_row(row)?,
+            &Rule::Table(
+                SimpleRule::Offsets { base, cfa, return_address: Some(pc), frame_pointer },
+                _,
+            ) if self.takes_shortcuts && !self.is_sp_estimated => {
+                self.step_by_offsets(base, cfa, pc, frame_pointer)?;
+            }
+            Rule::Table(_, row) => self.step_by_row(row)?,
             Rule::Signal => self.step_over_signal()?,
             Rule::FramePointer => self.step_by_frame_pointer()?,
             Rule::Outermost => return Err(End::Complete),
@@ -82,6 +92,30 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             }
             Cfa::Expression(ref code) => self.evaluate(code, None),
         }
+    }
+
+    #[inline]
+    fn step_by_offsets(
+        &mut self,
+        base: Base,
+        cfa: i32,
+        pc: i32,
+        fp: Option<i32>,
+    ) -> Result<(), End> {
+        let (sp, frame_pointer) = (self.registers.sp(), self.machine.frame_pointer);
+        let base = if base == Base::StackPointer { sp } else { self.register(frame_pointer)? };
+        let cfa = base.wrapping_add_signed(cfa.into());
+        if cfa <= sp {
+            return Err(End::Failed);
+        }
+        let pc = self.stack.read(cfa.wrapping_add_signed(pc.into()))?;
+        let fp = match fp.map(|offset| cfa.wrapping_add_signed(offset.into())) {
+            Some(slot) if slot >= sp => (self.stack.word_at)(slot),
+            _ => self.registers.get(frame_pointer),
+        };
+        self.registers.reset(pc, cfa, fp);
+        self.is_return_address = true;
+        Ok(())
     }
 
     fn step_by_row(&mut self, row: &Row) -> Result<(), End> {
@@ -154,8 +188,7 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
         }
         let pc = self.stack.read(record.wrapping_add(8))?;
         let frame_pointer = self.stack.read(record)?;
-        self.registers =
-            Registers::minimal(self.registers.machine, pc, record.wrapping_add(16), frame_pointer);
+        self.registers.reset(pc, record.wrapping_add(16), Some(frame_pointer));
         self.is_return_address = true;
         Ok(())
     }

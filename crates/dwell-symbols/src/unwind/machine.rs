@@ -97,6 +97,7 @@ impl Machine {
         self.description().perf_mask
     }
 
+    #[inline]
     pub(super) fn description(self) -> &'static Description {
         match self {
             Self::X86_64 => &X86_64,
@@ -139,9 +140,16 @@ impl Registers {
 
     pub fn minimal(machine: Machine, pc: u64, sp: u64, fp: u64) -> Self {
         let mut registers = Self { machine, pc, values: [0; REGISTER_COUNT], known: 0 };
-        registers.set(machine.description().stack_pointer, Some(sp));
-        registers.set(machine.description().frame_pointer, Some(fp));
+        registers.reset(pc, sp, Some(fp));
         registers
+    }
+
+    /// Forgets all other registers.
+    #[inline]
+    pub(super) fn reset(&mut self, pc: u64, sp: u64, fp: Option<u64>) {
+        (self.pc, self.known) = (pc, 0);
+        self.set(self.machine.description().stack_pointer, Some(sp));
+        self.set(self.machine.description().frame_pointer, fp);
     }
 
     /// Does nothing on a machine that has none.
@@ -169,14 +177,17 @@ impl Registers {
         registers.get(machine.description().stack_pointer).map(|_| registers)
     }
 
+    #[inline]
     pub(super) fn sp(&self) -> u64 {
         self.values[usize::from(self.machine.description().stack_pointer)]
     }
 
+    #[inline]
     pub(super) fn get(&self, register: u8) -> Option<u64> {
         self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 != 0)
     }
 
+    #[inline]
     pub(super) fn set(&mut self, register: u8, value: Option<u64>) {
         self.values[usize::from(register)] = value.unwrap_or(0);
         self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;

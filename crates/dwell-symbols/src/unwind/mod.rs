@@ -72,7 +72,14 @@ impl Unwinder {
             let word = stack.get(address.wrapping_sub(start) as usize..)?.first_chunk()?;
             Some(u64::from_le_bytes(*word))
         };
-        self.walk(Frame::sampled(registers, word_at), space, chain, |_, _| {})
+        let length = chain.len();
+        let end = self.walk(Frame::sampled(registers, word_at, true), space, chain, |_, _| {});
+        if end != End::Failed {
+            return end;
+        }
+        // A rule may have needed a register that the shortcuts left behind.
+        chain.truncate(length);
+        self.walk(Frame::sampled(registers, word_at, false), space, chain, |_, _| {})
     }
 
     /// Also appends the rule of each frame. Memory may be in pieces, so it is read by the word.
@@ -85,7 +92,7 @@ impl Unwinder {
         steps: &mut Vec<Step>,
     ) -> End {
         let machine = registers.machine.description();
-        self.walk(Frame::sampled(registers, word_at), space, chain, |frame, rule| {
+        self.walk(Frame::sampled(registers, word_at, false), space, chain, |frame, rule| {
             let (address, is_return_address) = (frame.registers.pc, frame.is_return_address);
             steps.push(Step { address, is_return_address, rule: rule.simplified(machine) });
         })

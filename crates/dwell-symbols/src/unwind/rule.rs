@@ -5,8 +5,12 @@ use crate::binary::{Binary, Kind};
 use crate::elf::Elf;
 use crate::image::Image;
 
+/// The dynamic linker's entry code has no tables, and is about this long.
+const ENTRY_CODE_SIZE: u64 = 0x40;
+
 pub(super) enum Rule {
-    Table(Row),
+    /// The simple form comes along because it serves nearly always, and is quicker to reach.
+    Table(SimpleRule, Box<Row>),
     /// The kernel saved every register at a fixed place.
     Signal,
     /// The code has no tables.
@@ -27,6 +31,7 @@ pub(super) struct Row {
     pub is_signal: bool,
 }
 
+#[derive(PartialEq)]
 pub(super) enum Cfa {
     RegisterPlus(u8, i32),
     Expression(Box<[u8]>),
@@ -102,22 +107,34 @@ impl Rule {
         }
         let address = elf.address_of(offset)?;
         let row = image.unwind_tables().find_map(|tables| tables.row(address, machine, scratch));
+        if let Some(rule) = go_rule(image, elf, offset, row.as_ref(), machine) {
+            return Some(rule);
+        }
         Some(match row {
             // musl's and the aarch64 vDSO's signal returns have no tables, or incomplete ones.
             None | Some(Row { is_signal: true, .. }) if is_sigreturn(elf, offset, machine) => {
                 Self::Signal
             }
             Some(Row { return_address: Value::Undefined, .. }) => Self::Outermost,
-            Some(row) => Self::Table(row),
+            Some(row) => Self::table(row, machine),
             // lld and mold write no tables for stubs, which jump on with the stack untouched.
-            None if elf.plt_section(address).is_some() => Self::Table(Row::at_entry(machine)),
+            None if elf.plt_section(address).is_some() => {
+                Self::table(Row::at_entry(machine), machine)
+            }
+            None if elf.entry != 0 && address.wrapping_sub(elf.entry) < ENTRY_CODE_SIZE => {
+                Self::Outermost
+            }
             None => Self::FramePointer,
         })
     }
 
+    fn table(row: Row, machine: &Description) -> Self {
+        Self::Table(row.simplified(machine).unwrap_or(SimpleRule::Inexpressible), Box::new(row))
+    }
+
     pub fn simplified(&self, machine: &Description) -> SimpleRule {
         match self {
-            Self::Table(row) => row.simplified(machine).unwrap_or(SimpleRule::Inexpressible),
+            Self::Table(simple, _) => *simple,
             Self::Signal => {
                 let [pc, sp, fp] = machine.signal_offsets();
                 SimpleRule::Signal { pc, sp, fp }
@@ -126,6 +143,36 @@ impl Rule {
             Self::Outermost => SimpleRule::Outermost,
             Self::Unknown => SimpleRule::Inexpressible,
         }
+    }
+}
+
+/// Go switches stacks, which its tables do not describe and its frame pointers do. `None` leaves a
+/// function to the usual rules.
+fn go_rule(
+    image: &Image,
+    elf: &Elf,
+    offset: u64,
+    row: Option<&Row>,
+    machine: &Description,
+) -> Option<Rule> {
+    if !elf.is_go {
+        return None;
+    }
+    let name = image.symbol(offset)?.name;
+    // No C function has a package name, but a clone's suffix looks like one.
+    let (package, function) = name.trim_end_matches(".abi0").split_once('.')?;
+    if ["cold", "constprop", "isra", "part"].iter().any(|suffix| function.starts_with(suffix)) {
+        return None;
+    }
+    let entry = Row::at_entry(machine).cfa;
+    match (package, function) {
+        ("runtime", "goexit" | "mcall" | "morestack" | "mstart" | "rt0_go") => {
+            Some(Rule::Outermost)
+        }
+        ("runtime", "asmcgocall" | "systemstack") => Some(Rule::FramePointer),
+        ("runtime", "sigreturn" | "sigreturn__sigaction") => Some(Rule::Signal),
+        // Without a frame of its own, the frame pointer is still the caller's.
+        _ => row.filter(|row| row.cfa != entry).map(|_| Rule::FramePointer),
     }
 }
 

@@ -13,6 +13,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use dwell_format::text::hex;
 use dwell_symbols::{Binary, Library, Options, Source, file_build_id};
 use dwell_testkit::{Run, Scratch};
 
@@ -31,10 +32,6 @@ fn source_of(path: &Path) -> Source {
 
 fn id_of(path: &Path) -> Vec<u8> {
     file_build_id(&File::open(path).unwrap()).unwrap_or_default()
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn number(hex: &str) -> u64 {

@@ -119,6 +119,7 @@ fn signals_expressions_the_vdso_and_jit_code() {
     let program = program(&[]);
     for (mode, chain) in [
         ("realigned", "snapshot realigned choose main"),
+        ("by-register", "snapshot by_register choose main"),
         ("signal", "snapshot handler * trap choose main"),
         ("bare-signal", "snapshot handler bare_return trap choose main"),
         ("vdso", "snapshot handler * __vdso_time choose main"),

@@ -1,5 +1,5 @@
 // Prints its own registers, maps and stack from the end of a known chain of calls.
-// usage: snapshot plain|realigned|signal|bare-signal|vdso|jit
+// usage: snapshot plain|realigned|by-register|signal|bare-signal|vdso|jit
 #define _GNU_SOURCE
 #include <alloca.h>
 #include <fcntl.h>
@@ -64,6 +64,13 @@ void bare_return(void);
 __asm__(".text\n nop\n .type bare_return, @function\n"
 	"bare_return: movq $15, %rax\n syscall\n .size bare_return, . - bare_return");
 
+// Keeps its frame's address in %rbx, as the dynamic linker's resolver does.
+void by_register(void);
+__asm__(".text\n .type by_register, @function\n by_register: .cfi_startproc\n"
+	"push %rbx\n .cfi_def_cfa_offset 16\n .cfi_offset %rbx, -16\n"
+	"mov %rsp, %rbx\n .cfi_def_cfa_register %rbx\n and $-64, %rsp\n call snapshot@plt\n"
+	".cfi_endproc\n .size by_register, . - by_register");
+
 FUNCTION void through_jit(void)
 {
 	// push %rbp; mov %rsp, %rbp; sub $32, %rsp; call *%rdi; leave; ret
@@ -86,6 +93,8 @@ FUNCTION void choose(const char *mode, int count)
 		trap();
 	if (!strcmp(mode, "realigned"))
 		realigned(count * 100, count, count, count, count, count, count);
+	if (!strcmp(mode, "by-register"))
+		by_register();
 	if (!strcmp(mode, "vdso"))
 		time((time_t *)8);
 	if (!strcmp(mode, "jit"))
