@@ -84,6 +84,10 @@ struct thread_struct {
 };
 #endif
 
+struct sched_entity {
+    u64 sum_exec_runtime;
+};
+
 struct task_struct {
     struct thread_info thread_info;
     unsigned int __state;
@@ -95,6 +99,7 @@ struct task_struct {
     struct mm_struct *mm;
     struct pid *thread_pid;
     unsigned int on_cpu;
+    struct sched_entity se;
     unsigned long nvcsw;
     unsigned long nivcsw;
     unsigned long sas_ss_sp;

@@ -26,8 +26,6 @@ const THREADS_BETWEEN_DRAINS: usize = 32;
 pub struct Counters {
     /// Threads for whose state the kernel had no memory.
     pub unfollowed_threads: u64,
-    /// Waits whose end was not seen.
-    pub unfinished_waits: u64,
     /// Nanoseconds for which neither the ring nor the totals had room.
     pub unplaced_time: Vec<(State, u64)>,
 }
@@ -163,7 +161,6 @@ impl Tracer {
         let variables = self.variables();
         Counters {
             unfollowed_threads: variables.unfollowed_threads,
-            unfinished_waits: variables.unfinished_waits,
             unplaced_time: State::ALL.into_iter().zip(variables.unplaced_time).collect(),
         }
     }

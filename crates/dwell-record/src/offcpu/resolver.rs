@@ -166,7 +166,6 @@ impl Resolver {
             self.summary.totals_full_time += duration;
         }
         self.summary.unfollowed_threads = counters.unfollowed_threads;
-        self.summary.unfinished_waits = counters.unfinished_waits;
     }
 
     fn write(&mut self, key: &WaitKey, total: Total, chain: &[u64], is_total: bool) {

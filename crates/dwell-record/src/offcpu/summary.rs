@@ -12,7 +12,6 @@ pub struct Summary {
     /// Nanoseconds that count without their stack or their thread.
     pub(super) totals_full_time: u64,
     pub(super) unfollowed_threads: u64,
-    pub(super) unfinished_waits: u64,
     pub(super) failure: Option<String>,
 }
 
@@ -38,10 +37,6 @@ impl Summary {
         if self.unfollowed_threads > 0 {
             let count = self.unfollowed_threads;
             losses.push(format!("the waits of {count} threads are missing: the kernel had no memory to follow them"));
-        }
-        if self.unfinished_waits > 0 {
-            let count = self.unfinished_waits;
-            losses.push(format!("{count} waits are missing: the kernel did not report their end"));
         }
         losses.extend(self.failure.clone());
         losses

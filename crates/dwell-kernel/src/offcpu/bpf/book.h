@@ -94,28 +94,34 @@ static __always_inline u64 switches(struct task_struct *task) {
 
 // Ends the thread's wait, if it has one. The switch program and the closing iterator may both
 // try: the exchanges let only one of them book it.
-static __always_inline void end_wait(struct thread *thread, struct task_struct *task, u64 now) {
+//
+// Now and then the kernel does not run the program at a switch. So a thread that `has_run` may
+// still have a wait, which ended as long ago as the thread has run since.
+static __noinline int end_wait(struct thread *thread, struct task_struct *task, u64 now, bool has_run, u64 later_switches) {
     struct wait_header *wait = &thread->wait;
     u64 since = __sync_lock_test_and_set(&thread->since, 0);
     if (!since) {
-        if (!thread->found_since) return;
+        if (!thread->found_since) return 0;
         since = __sync_lock_test_and_set(&thread->found_since, 0);
-        if (!since || thread->found_switches != switches(task)) return;
+        if (!since || thread->found_switches + later_switches != switches(task)) return 0;
+        if (has_run && thread->found_state == STATE_PREEMPTED) return 0;
         clear_stack(thread, thread->found_end);
         wait->key.state = thread->found_state;
         if (key_by_cpu) wait->key.cpu = thread->found_cpu;
         if (key_by_cgroup) wait->key.cgroup = cgroup_id(task);
     }
+    if (has_run) now -= task->se.sum_exec_runtime - thread->runtime;
     u64 stopped = stopped_at;
     if (stopped && now > stopped) now = stopped;
-    if (now <= since) return;
+    if (now <= since) return 0;
     wait->total.duration = now - since;
     wait->total.time = now;
 
     bool wants_kernel_stack = now - since >= KERNEL_STACK_NANOSECONDS ||
                               (!wait->user_frames && wait->end == END_COMPLETE);
-    if (wants_kernel_stack && !wait->kernel_frames && wait->end != END_LOST)
+    if (wants_kernel_stack && !has_run && !wait->kernel_frames && wait->end != END_LOST)
         keep_kernel_frames(thread, bpf_get_task_stack(task, kernel_frames(thread), MAX_KERNEL_FRAMES * 8, 0));
     refresh_ids(thread, task);
     book(thread);
+    return 0;
 }

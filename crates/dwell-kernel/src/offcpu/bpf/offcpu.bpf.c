@@ -48,6 +48,7 @@ static __always_inline void begin_wait(struct thread *thread, struct task_struct
     if (key_by_cpu) thread->wait.key.cpu = cpu;
     if (key_by_cgroup) thread->wait.key.cgroup = cgroup_id(task);
     thread->found_since = 0;
+    thread->runtime = task->se.sum_exec_runtime;
     // Last, since the closing iterator may take the wait as soon as this is set.
     asm volatile("" ::: "memory");
     thread->since = now;
@@ -56,7 +57,6 @@ static __always_inline void begin_wait(struct thread *thread, struct task_struct
 static __noinline int switch_out(void *context, struct thread *thread, struct task_struct *task, u32 state, u64 now) {
     u32 cpu = bpf_get_smp_processor_id();
     if (!counts(thread, task, cpu)) return 0;
-    if (thread->since) __sync_fetch_and_add(&unfinished_waits, 1);
     thread->wait.key.state = state_of(state);
     capture_user_stack(thread, task);
     if (thread->wait.key.state == STATE_UNINTERRUPTIBLE) capture_own_kernel_stack(context, thread);
@@ -70,11 +70,12 @@ int BPF_PROG(on_switch, bool preempt, struct task_struct *prev, struct task_stru
     struct thread *leaving = bpf_task_storage_get(&threads, prev, 0, 0);
     if (leaving) {
         now = bpf_ktime_get_ns();
+        if (leaving->since | leaving->found_since) end_wait(leaving, prev, now, true, 1);
         // The task's own state, since the tracepoint's is stale when a signal cancelled the sleep.
         switch_out(ctx, leaving, prev, preempt ? 0 : prev->__state, now);
     }
     struct thread *arriving = bpf_task_storage_get(&threads, next, 0, 0);
-    if (arriving) end_wait(arriving, next, now ? now : bpf_ktime_get_ns());
+    if (arriving) end_wait(arriving, next, now ? now : bpf_ktime_get_ns(), false, 0);
     return 0;
 }
 
@@ -167,6 +168,7 @@ int open_waits(struct bpf_iter__task *context) {
     thread->found_switches = switches(task);
     if (thread->since || !counts(thread, task, cpu)) return 0;
 
+    thread->runtime = task->se.sum_exec_runtime;
     thread->found_cpu = cpu;
     thread->found_state = state_of(task->__state);
     thread->found_end = END_COMPLETE;
@@ -194,8 +196,8 @@ int close_waits(struct bpf_iter__task *context) {
     if (!stopped_at) stopped_at = bpf_ktime_get_ns();
     if (!task) return 0;
     struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
-    if (!thread || (task->on_cpu && !thread->since)) return 0;
-    end_wait(thread, task, stopped_at);
+    if (!thread) return 0;
+    end_wait(thread, task, stopped_at, task->on_cpu, 0);
     u8 progress = 0;
     bpf_seq_write(context->meta->seq, &progress, 1);
     return 0;

@@ -30,7 +30,6 @@ u32 own_process;
 
 u32 last_serial;
 u64 unfollowed_threads;
-u64 unfinished_waits;
 // Time that neither the ring nor the totals had room for.
 u64 unplaced_time[STATE_COUNT];
 
@@ -46,6 +45,8 @@ struct cursor {
 struct thread {
     // When the open wait began; 0 while the thread runs.
     u64 since;
+    // The CPU time that it had used by then.
+    u64 runtime;
     // The wait in which the recording found the thread. It stands only if the thread has not
     // switched since, so the iterator never writes what the switch program may be writing.
     u64 found_since;
