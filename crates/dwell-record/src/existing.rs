@@ -4,6 +4,7 @@
 use std::io::ErrorKind;
 
 use dwell_format::Attr;
+use dwell_format::attr::flag;
 use dwell_format::record::{Body, Comm, FileId, Ksymbol, Mmap, Task, Trailer, misc};
 use dwell_kernel::target::Thread;
 use dwell_kernel::target::kernel_code::{self, Code};
@@ -16,7 +17,7 @@ const READ_AND_EXECUTE: u32 = 5;
 const LONGEST_PATH: usize = 4096;
 
 pub struct Existing<'a> {
-    /// The shape of the trailers.
+    /// The tracker's, whose records these stand in for.
     attr: &'a Attr,
     pub records: Vec<u8>,
     /// The processes whose maps we may not read.
@@ -117,10 +118,9 @@ impl<'a> Existing<'a> {
         for &thread in process {
             match procfs::maps(thread.tid) {
                 Ok(maps) if !maps.is_empty() => {
-                    return maps
-                        .iter()
-                        .filter(|map| map.is_executable())
-                        .for_each(|map| self.add_map(thread, map));
+                    let with_data = self.attr.has_flag(flag::MMAP_DATA);
+                    let wanted = maps.iter().filter(|map| with_data || map.is_executable());
+                    return wanted.for_each(|map| self.add_map(thread, map));
                 }
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     return self.unreadable.push(thread.pid);
@@ -134,7 +134,7 @@ impl<'a> Existing<'a> {
         let is_anonymous = map.path.is_empty() || map.path.starts_with(b"[anon");
         let (major, minor) = map.device;
         self.add(Body::Mmap(Mmap {
-            misc: misc::USER,
+            misc: if map.is_executable() { misc::USER } else { misc::USER | misc::MMAP_DATA },
             pid: thread.pid as i32,
             tid: thread.tid as i32,
             start: map.start,

@@ -57,6 +57,8 @@ impl Plan {
         attr.flags |= TRACKING | flag::SAMPLE_ID_ALL | flag::KSYMBOL;
         attr.set_flag(flag::BUILD_ID, accepts(|attr| attr.flags |= flag::BUILD_ID));
         attr.set_flag(flag::CGROUP, options.all_cgroups);
+        // perf finds unwind tables, and names data addresses, through the maps that hold no code.
+        attr.set_flag(flag::MMAP_DATA, options.keep_stacks || options.sample_address);
         attr.set_flag(flag::INHERIT, !target.is_system_wide());
         // A running target is tracked from the moment of attaching, before /proc is read.
         attr.set_flag(
@@ -75,8 +77,8 @@ impl Plan {
     pub fn stored_attr(&self, index: usize, keep_stacks: bool) -> Attr {
         let mut attr = self.sampled[index].attr.clone();
         if index == 0 {
-            attr.flags |= self.tracker.attr.flags
-                & (TRACKING | flag::KSYMBOL | flag::CGROUP | flag::BUILD_ID);
+            let extras = flag::MMAP_DATA | flag::KSYMBOL | flag::CGROUP | flag::BUILD_ID;
+            attr.flags |= self.tracker.attr.flags & (TRACKING | extras);
         }
         if attr.samples(field::STACK_USER) && !keep_stacks {
             attr.sample_type &= !(field::REGS_USER | field::STACK_USER);
@@ -145,6 +147,10 @@ fn configure(spec: &mut EventSpec, options: &Options, target: &Target) -> Result
     if let Some(level) = options.only.filter(|_| !spec.chose_levels) {
         attr.flags |= if level == Level::User { flag::EXCLUDE_KERNEL } else { flag::EXCLUDE_USER };
         spec.chose_levels = true;
+    }
+    // Newer kernels take a call chain for a request to see the kernel, unless told otherwise.
+    if call_graph.is_some() && attr.has_flag(flag::EXCLUDE_KERNEL) {
+        attr.flags |= flag::EXCLUDE_CALLCHAIN_KERNEL;
     }
     // Beside the waits, an idle CPU's time would be nobody's.
     if options.off_cpu.is_some() && attr.is_software(software::CPU_CLOCK) {

@@ -157,7 +157,8 @@ impl Worker {
         let mut frames = self.chain.iter().enumerate().filter(|&(_, &word)| !is_marker(word));
         if let Some((last, _)) = frames.nth(shape.max_frames.saturating_sub(1)) {
             self.cuts.by_depth += u64::from(self.chain.last() != Some(&TRUNCATED));
-            self.chain.truncate(last + 1);
+            // In place of the last frame, since perf reads no more than the kernel's limit.
+            self.chain.truncate(last);
             self.chain.push(TRUNCATED);
         }
         Sample { callchain: Words::new(&self.chain), ..sample }

@@ -1,7 +1,7 @@
 //! One event as the user asked for it, and the fallbacks that get it open.
 
 use dwell_format::Attr;
-use dwell_format::attr::flag;
+use dwell_format::attr::{field, flag};
 
 use super::{EventFd, OpenError, Place, Tracepoint};
 
@@ -147,6 +147,7 @@ impl EventSpec {
         };
         let mut user_only = self.attr.clone();
         user_only.flags |= flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV;
+        user_only.set_flag(flag::EXCLUDE_CALLCHAIN_KERNEL, user_only.samples(field::CALLCHAIN));
         match self.open_nearest(user_only, call) {
             Ok(fd) => {
                 self.add_modifier('u');

@@ -76,7 +76,7 @@ impl Names {
         let mut out = Vec::with_capacity(tracking.len());
         for (trailer, record) in ordered {
             match Body::parse(record) {
-                Ok(Some(Body::Mmap(map))) => {
+                Ok(Some(Body::Mmap(map))) if map.misc & misc::MMAP_DATA == 0 => {
                     if let Some(id) = self.mapped(&map, trailer.time == 0) {
                         let file = FileId::BuildId(&id);
                         Body::Mmap(Mmap { file, ..map }).encode(&self.attr, &trailer, &mut out);

@@ -27,7 +27,7 @@ fn tracepoints_take_globs_filters_and_periods() {
     let s = scratch();
     let events = "-e syscalls:sys_enter_write --filter fd==1 -e syscalls:sys_*_getppid/period=10/";
     s.sh(&format!(
-        "set -f; taskset -c 0 dwell record {events} sh -c 'echo a; echo bc >&2; exec ./spin 0 105'"
+        "set -f; taskset -c 0 dwell record {events} sh -c 'echo a; cat missing; exec ./spin 0 105'"
     ))
     .succeeds();
     let samples = samples(&s);

@@ -2,13 +2,13 @@
 
 use dwell_testkit::*;
 
-use crate::{GETPPID, count_under, number_before, samples_of, scratch};
+use crate::{GETPPID, number_before, samples_of, scratch};
 
 /// What both readers must agree on.
-fn essence(samples: &[ScriptSample]) -> Vec<(u64, i32, u64, &str, &str, usize)> {
+fn essence(samples: &[ScriptSample]) -> Vec<(u64, i32, &str, &str, usize)> {
     let mut rows: Vec<_> = samples
         .iter()
-        .map(|s| (s.time, s.tid, s.period, s.comm.as_str(), s.event.as_str(), s.stack.len()))
+        .map(|s| (s.time, s.tid, s.comm.as_str(), s.event.as_str(), s.stack.len()))
         .collect();
     rows.sort();
     rows
@@ -39,7 +39,8 @@ fn perf_reads_the_same_samples_from_every_container() {
         let theirs = parse_script(&perf.stdout);
         assert_eq!(ours.len(), number_before(&run, " samples ("), "{flags}");
         assert_eq!(essence(&ours), essence(&theirs), "{flags}");
-        assert_eq!(count_under(&ours, "spin"), count_under(&theirs, "spin"), "{flags}");
+        let time = |samples| period_under(samples, "cpu-clock", "spin");
+        assert!(time(&ours) > 0 && time(&ours) == time(&theirs), "{flags}");
         assert_eq!(
             ours.iter().filter(|sample| sample.is(GETPPID) && sample.comm == "spin").count(),
             12

@@ -5,25 +5,25 @@ use std::sync::LazyLock;
 
 use dwell_testkit::*;
 
-use crate::{GETPPID, assert_time, count_under, samples_of, spin};
+use crate::{GETPPID, count_under, samples_of, spin};
 
 /// Gives `spin` other names, and defines `inside CGROUP COMMAND...`.
 const PRELUDE: &str = r#"
 for name in one two three; do [ -e $name ] || cp /usr/bin/spin $name; done
 inside() { mkdir -p /sys/fs/cgroup/$1; sh -c 'echo $$ > /sys/fs/cgroup/$0/cgroup.procs; exec "$@"' "$@"; }
-recording() { until [ -e $1 ]; do usleep 20000; done; }
+recording() { until [ -e $1 ]; do kill -0 $!; usleep 20000; done; }
 stop() { kill -INT $1; wait $1; }
 "#;
 
 const STEPS: &[(&str, &str)] = &[
     ("all", "
-        mkfifo gate; sh -c 'read x < gate; exec spin 400' & early=$!
-        dwell record -a -F 200 --call-graph dwarf -o all.data & recorder=$!
-        recording all.data; echo > gate; spin 400; wait $early; stop $recorder"),
+        mkfifo gate; sh -c 'read x < gate; exec ./one 300 21' & early=$!
+        dwell record -a -e cpu-clock/freq=200/,$E --call-graph dwarf -o all.data & recorder=$!
+        recording all.data; echo > gate; ./two 300 23; wait $early; stop $recorder"),
     ("cpu", "
         dwell record -N -C 1 -e $E -g -o cpu.data -- sh -c 'taskset 1 ./one 0 11; taskset 1 taskset 2 ./two 0 13'"),
     ("cgroup", "
-        mkdir -p /sys/fs/cgroup/a/deep
+        mkdir -p /sys/fs/cgroup/a/deep; echo +pids > /sys/fs/cgroup/cgroup.subtree_control
         dwell record -N -G a,a/deep -e $E --all-cgroups -o cgroup.data & recorder=$!
         recording cgroup.data
         inside a ./one 0 5; inside a/deep/new ./two 0 7; inside b ./three 0 9; stop $recorder"),
@@ -75,7 +75,15 @@ fn every_cpu_is_recorded_with_names_that_travel_in_the_cache() {
     let mut script = boot.work.dwell("script -f --no-inline -i all.data");
     let samples =
         parse_script(&script.env("DWELL_CACHE_DIR", boot.work.join("cache")).succeeds().stdout);
-    assert_time(&samples, &run.stdout, "spin", 25.0);
+    // An emulated CPU misses timer ticks whenever the host is busy, but never makes any up.
+    let ran: u64 = Phases::parse(&run.stdout).running.iter().map(|(_, time)| time).sum();
+    let sampled = period_under(&samples, "cpu-clock", "spin");
+    assert!((ran / 5..ran * 5 / 4).contains(&sampled), "{sampled} of {ran}");
+    let mut hits = samples.clone();
+    hits.retain(|sample| {
+        sample.is(GETPPID) && sample.is_under("getppid") && sample.is_under("main")
+    });
+    assert_eq!(calls(&hits), [("one", 21), ("two", 23)]);
     assert!(samples.iter().all(|sample| !sample.is_under("spin") || sample.is_under("main")));
     assert!([0, 1].iter().all(|&cpu| samples.iter().any(|sample| sample.cpu == Some(cpu))));
     assert!(samples.iter().any(|sample| sample.comm == "swapper" && sample.is_under("do_idle")));

@@ -61,10 +61,10 @@ fn every_sample_is_either_written_or_counted_as_lost() {
     let s = scratch();
     // The recorder cannot drain while it is stopped.
     let script = "kill -STOP $PPID; ./spin 0 5000; kill -CONT $PPID";
-    let mut command = s.dwell(&format!("record -q -m 1 -e {GETPPID} --filter comm==spin sh -c"));
+    let mut command = s.dwell(&format!("record -q -m 1 -e {GETPPID} sh -c"));
     let run = command.arg(script).succeeds();
     let lost = number_before(&run, " samples lost to a full ring (try -m 1M");
-    assert_eq!(samples(&s).len() + lost, 5000);
+    assert_eq!(samples(&s).iter().filter(|sample| sample.comm == "spin").count() + lost, 5000);
     let reader = s.dwell("script").succeeds();
     assert!(reader.stderr.contains(&lost.to_string()), "{}", reader.stderr);
 }

@@ -57,5 +57,6 @@ fn count_under(samples: &[ScriptSample], function: &str) -> usize {
 #[track_caller]
 fn assert_time(samples: &[ScriptSample], printed: &str, function: &str, percent: f64) {
     let sampled = period_under(samples, "cpu-clock", function);
-    assert_within(function, sampled, Phases::parse(printed).of(function), percent);
+    let runs = Phases::parse(printed).running.into_iter().filter(|(name, _)| name == function);
+    assert_within(function, sampled, runs.map(|(_, time)| time).sum(), percent);
 }

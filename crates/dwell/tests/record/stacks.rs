@@ -78,7 +78,7 @@ fn a_chain_of_frame_pointers_at_the_kernels_limit_is_marked() {
     samples.retain(|sample| sample.is_under("descend"));
     assert!(samples.len() > 80);
     assert!(
-        samples.iter().all(|sample| sample.stack.len() == 21 && sample.is_under("[truncated]"))
+        samples.iter().all(|sample| sample.stack.len() == 20 && sample.is_under("[truncated]"))
     );
     assert!(number_before(&run, " stacks cut at the limit on frames") >= samples.len());
 }

@@ -17,7 +17,7 @@ fn crowd(s: &Scratch, threads: u32) -> Running {
 fn start_recording(s: &Scratch, words: &str) -> Running {
     let recorder = s.sh(&format!("ulimit -Sn 1024; exec dwell record {words}")).start();
     wait_until("the recording", || {
-        s.join("perf.data").exists() || recorder.printed().contains("dwell:")
+        s.join("perf.data").exists() || recorder.printed().contains("cannot open")
     });
     recorder
 }
