@@ -195,6 +195,9 @@ fn attach(program: &LoadedProgram, events: &[CpuCounters]) -> Result<Probes, Rc<
 }
 
 fn refusal(error: &bpf::Error) -> String {
+    if let Err(missing) = super::require_read_helper() {
+        return missing.to_string();
+    }
     let cause = match error {
         bpf::Error::Refused { cause, .. } => {
             let mut cause: &dyn std::error::Error = cause;

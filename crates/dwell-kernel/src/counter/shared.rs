@@ -54,9 +54,10 @@ struct Creditor {
 
 impl SharedCounters {
     /// Fails unless this process and this kernel can share counters.
-    pub fn check() -> Result<(), bpf::Error> {
+    pub fn check() -> Result<(), Error> {
         bpf::require(FEATURE, &[Capability::SysAdmin])?;
-        bpf::require_btf(FEATURE)
+        bpf::require_btf(FEATURE)?;
+        super::require_read_helper()
     }
 
     /// Serves the requests that are marked as shared. Threads get one total between them unless

@@ -47,7 +47,13 @@ impl Copies {
         let end = registers(copy).map(|registers| {
             let space = machine.space(copy.pid as i32);
             let read = |address| copy.word(address);
-            self.unwinder.unwind_with_rules(&registers, &read, space.as_ref(), &mut frames, &mut self.steps)
+            self.unwinder.unwind_with_rules(
+                &registers,
+                &read,
+                space.as_ref(),
+                &mut frames,
+                &mut self.steps,
+            )
         });
         // A resumed walk begins with a caller, which readers look up one byte early.
         if let Some(first) = frames.first_mut().filter(|_| copy.start.is_resumed()) {
@@ -88,9 +94,12 @@ fn follow_frame_pointers(copy: &StackCopy) -> Vec<u64> {
 
 fn kernel_rule(rule: SimpleRule) -> Rule {
     match rule {
-        SimpleRule::Offsets { base, cfa, return_address, frame_pointer } => {
-            Rule::Offsets { from_fp: base == Base::FramePointer, cfa, return_address, fp: frame_pointer }
-        }
+        SimpleRule::Offsets { base, cfa, return_address, frame_pointer } => Rule::Offsets {
+            from_fp: base == Base::FramePointer,
+            cfa,
+            return_address,
+            fp: frame_pointer,
+        },
         SimpleRule::FramePointer => Rule::FramePointer,
         SimpleRule::Signal { pc, sp, fp } => Rule::Signal { pc, sp, fp },
         SimpleRule::Outermost => Rule::Outermost,

@@ -82,7 +82,8 @@ pub fn parse_threshold(text: &str) -> Result<Duration, String> {
         "s" => Some(1.0),
         _ => None,
     };
-    let seconds = number.parse::<f64>().ok().zip(seconds_per_unit).map(|(count, unit)| count * unit);
+    let seconds =
+        number.parse::<f64>().ok().zip(seconds_per_unit).map(|(count, unit)| count * unit);
     seconds
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .ok_or_else(|| "expected milliseconds, or a time such as 50us, 20ms or 2s".to_owned())
@@ -94,7 +95,15 @@ mod tests {
 
     #[test]
     fn a_threshold_is_in_milliseconds_unless_it_has_a_unit() {
-        let cases = [("500", 500_000_000), ("0", 0), ("0.5", 500_000), ("50us", 50_000), ("7ns", 7), ("20ms", 20_000_000), ("2s", 2_000_000_000)];
+        let cases = [
+            ("500", 500_000_000),
+            ("0", 0),
+            ("0.5", 500_000),
+            ("50us", 50_000),
+            ("7ns", 7),
+            ("20ms", 20_000_000),
+            ("2s", 2_000_000_000),
+        ];
         for (text, nanoseconds) in cases {
             assert_eq!(parse_threshold(text), Ok(Duration::from_nanos(nanoseconds)), "{text}");
         }

@@ -5,14 +5,16 @@ use std::collections::VecDeque;
 use dwell_analysis::Machine;
 use dwell_format::offcpu::{self, Layout, WaitState};
 use dwell_format::{Attr, Event, callchain};
-use dwell_kernel::offcpu::{Counters, Half, MAX_FRAMES, Message, StackEnd, State, Total, Wait, WaitKey};
+use dwell_kernel::offcpu::{
+    Counters, Half, MAX_FRAMES, Message, StackEnd, State, Total, Wait, WaitKey,
+};
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 use zerocopy::IntoBytes;
 
+use super::Summary;
 use super::collector::{Backlog, Batch};
 use super::copies::Copies;
-use super::Summary;
 
 const LOST_CHAIN: [u64; 2] = [callchain::USER, callchain::STACK_LOST];
 
@@ -71,7 +73,8 @@ impl Resolver {
     pub fn push(&mut self, batch: Batch) {
         self.queue.extend(batch.messages.into_iter().map(Work::Message));
         self.queue.push_back(Work::Release(batch.backlog));
-        self.queue.extend(batch.flushes.into_iter().map(|(half, totals)| Work::Flush(half, totals)));
+        self.queue
+            .extend(batch.flushes.into_iter().map(|(half, totals)| Work::Flush(half, totals)));
         self.queue.extend(batch.ending.map(|(time, counters)| Work::End(time, counters)));
     }
 
@@ -161,7 +164,8 @@ impl Resolver {
     fn end(&mut self, time: u64, counters: Counters) {
         for (state, duration) in counters.unplaced_time.into_iter().filter(|(_, time)| *time > 0) {
             let nobody = u32::MAX;
-            let key = WaitKey { pid: nobody, tid: nobody, serial: 0, cpu: 0, cgroup: 0, state, stack: 0 };
+            let key =
+                WaitKey { pid: nobody, tid: nobody, serial: 0, cpu: 0, cgroup: 0, state, stack: 0 };
             self.write(&key, Total { duration, time }, &LOST_CHAIN, true);
             self.summary.totals_full_time += duration;
         }

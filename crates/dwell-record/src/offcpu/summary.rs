@@ -36,7 +36,9 @@ impl Summary {
         }
         if self.unfollowed_threads > 0 {
             let count = self.unfollowed_threads;
-            losses.push(format!("the waits of {count} threads are missing: the kernel had no memory to follow them"));
+            losses.push(format!(
+                "the waits of {count} threads are missing: the kernel had no memory to follow them"
+            ));
         }
         losses.extend(self.failure.clone());
         losses

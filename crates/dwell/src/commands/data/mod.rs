@@ -38,7 +38,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Refuses a file that is the recording or a part of it, and without `force` any that exists.
-pub(super) fn check_output(output: &Path, input: &Path, header: &Header, force: bool) -> anyhow::Result<()> {
+pub(super) fn check_output(
+    output: &Path,
+    input: &Path,
+    header: &Header,
+    force: bool,
+) -> anyhow::Result<()> {
     let Some(existing) = output.metadata().ok().filter(Metadata::is_file) else { return Ok(()) };
     let siblings = input.read_dir().into_iter().flatten().flatten();
     let parts = siblings.filter(|entry| {
