@@ -210,7 +210,7 @@ fn refusal(error: &bpf::Error) -> String {
     };
     format!(
         "the kernel refuses fentry and fexit probes: {cause}; they need BPF trampolines, and a \
-         JIT-compiled target that does not itself trace a BPF program"
+         JIT-compiled target"
     )
 }
 

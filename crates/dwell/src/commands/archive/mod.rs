@@ -88,7 +88,8 @@ fn pack(mut args: Args) -> anyhow::Result<()> {
 fn default_name(recording: &Path) -> PathBuf {
     let is_named = recording != Path::new("-") && recording.file_name().is_some();
     // Going by components drops the slash after a directory's name.
-    let recording = if is_named { recording.components().as_path() } else { Path::new("perf.data") };
+    let recording =
+        if is_named { recording.components().as_path() } else { Path::new("perf.data") };
     let mut name = recording.as_os_str().to_owned();
     name.push(".tar.zst");
     name.into()

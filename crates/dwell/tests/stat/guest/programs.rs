@@ -40,8 +40,6 @@ pub const STEPS: &[(&str, &str)] = &[
         "killed",
         r#"hold prober -e cpu-clock -b busy_prog
          bpftool link show | grep -c ': tracing'
-         # The kernel lets no probe attach to another probe.
-         dwell stat -x, -e cpu-clock -b dwell_entry -- sh run busy 200 > /dev/null
          kill -KILL $(cat prober.pid)
          echo > prober.gate
          await '[ -z "$(bpftool link show)" ] && ! bpftool prog show | grep -q dwell_'
@@ -50,6 +48,14 @@ pub const STEPS: &[(&str, &str)] = &[
          sh run busy 10 > /dev/null
          [ "$(runs)" = "$before" ]"#,
     ),
+    (
+        "no-jit",
+        "sysctl -qw net.core.bpf_jit_enable=0
+         bpftool prog load busy.o /sys/fs/bpf/interpreted
+         sysctl -qw net.core.bpf_jit_enable=1
+         dwell stat -x, -e cpu-clock -b /sys/fs/bpf/interpreted -- sh run interpreted 200",
+    ),
+    ("ambiguous", "dwell stat -b busy_prog -- true"),
     ("unknown", "dwell stat -b 999999 -- true"),
 ];
 
@@ -130,7 +136,7 @@ fn csv_sums_the_events_of_programs_but_not_their_runs() {
 #[test]
 fn without_probes_the_kernels_statistics_remain() {
     let Some(boot) = &*BOOT else { return };
-    for (step, reason, runs) in [("no-btf", "has no BTF", 500), ("killed", "refuses fentry", 200)] {
+    for (step, reason, runs) in [("no-btf", "has no BTF", 500), ("no-jit", "refuses fentry", 200)] {
         let text = &boot.succeeded(step).stderr;
         let csv = Csv::parse(text);
         assert!(text.contains(reason), "{text}");
@@ -147,9 +153,10 @@ fn sigkill_leaves_no_probe_attached_and_the_statistics_off() {
 }
 
 #[test]
-fn an_unknown_id_lists_the_loaded_programs() {
+fn an_unknown_or_ambiguous_program_gets_the_choices() {
     let Some(boot) = &*BOOT else { return };
     let listed = format!("{}  busy_prog", boot.work.read_text("busy.id").trim());
     boot.outcome("unknown").assert_failure("there is no BPF program '999999'");
     boot.outcome("unknown").assert_failure(&listed);
+    boot.outcome("ambiguous").assert_failure("several BPF programs are called 'busy_prog'");
 }
