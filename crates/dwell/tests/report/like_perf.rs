@@ -54,7 +54,7 @@ fn tables_and_trees_are_perfs() {
         "--percent-limit 20",
         "--no-children",
         "--no-children -G",
-        "--no-children -g fractal",
+        "--no-children -g fractal,0.1",
         "--no-children -g folded,0,caller,count",
         "--no-children -g graph,0.5,callee,function,period",
         "--no-children --comms worker",
