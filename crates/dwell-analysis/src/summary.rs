@@ -71,7 +71,7 @@ impl StackCounts {
             ),
             (
                 self.cut_when_recorded,
-                "were cut while recording and end in [truncated]; a larger --call-graph dwarf,SIZE may help",
+                "were cut while recording, at a size or depth limit or where unwinding failed, and end in [truncated]; see --call-graph in `dwell record --help`",
             ),
             (
                 self.lost,
