@@ -67,6 +67,8 @@ def licence_files(directory: Path) -> list[Path]:
     """A crate's licence texts, and those of the C libraries that it bundles."""
     names = re.compile(r"licen[cs]e|copying|copyright|notice", re.IGNORECASE)
     files = sorted([*directory.glob("*"), *directory.glob("*/*")])
+    # The system's libelf and zlib are linked, not the copies that libbpf-sys carries.
+    files = [file for file in files if file.parent.name not in ("elfutils", "zlib")]
     return [file for file in files if names.match(file.name) and file.is_file()]
 
 
@@ -81,7 +83,10 @@ def notices() -> Iterator[str]:
         if package["source"] is not None and (name, f"v{version}") in linked:
             yield f"  {name} {version}: {package['license']} ({package['repository']})"
             for file in licence_files(Path(package["manifest_path"]).parent):
-                texts.setdefault(file.read_text(errors="replace").strip(), []).append(name)
+                text = file.read_text(errors="replace").strip()
+                # That choice is never taken, and its text would suggest otherwise.
+                if "GENERAL PUBLIC LICENSE" not in text:
+                    texts.setdefault(text, []).append(name)
     for text, names in texts.items():
         yield f"\n{'=' * 80}\n{', '.join(sorted(set(names)))}\n\n{text}"
 

@@ -32,8 +32,6 @@ const SUBCOMMANDS: &[(&str, Option<&str>)] = &[
 
 /// The nearest thing here to some of perf's flags.
 const ADVICE: &[(&str, &str)] = &[
-    ("--all-kernel", "give the event the modifier `:k`"),
-    ("--all-user", "give the event the modifier `:u`"),
     ("--buildid-all", "every mapped binary gets its build id"),
     ("--buildid-mmap", "every mapped binary gets its build id"),
     ("--demangle", "names are always demangled"),
