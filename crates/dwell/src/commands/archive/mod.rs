@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -50,17 +49,6 @@ fn pack(mut args: Args) -> anyhow::Result<()> {
     args.input.input = args.input.input.or(args.recording);
     let recording = args.input.path()?;
     let target = args.output.unwrap_or_else(|| default_name(&recording));
-    let cannot_write = || format!("cannot write {}", target.display());
-    let mut pending = if target == Path::new("-") {
-        if std::io::stdout().is_terminal() {
-            bail!("an archive is no text for a terminal; redirect it, or name a file with -o");
-        }
-        None
-    } else {
-        check_target(&target, &recording, args.input.force)?;
-        Some(PendingFile::create(&target, 0o600).with_context(cannot_write)?)
-    };
-
     let symbols = dwell_symbols::Options {
         symfs: args.symfs,
         kallsyms: args.kallsyms,
@@ -68,6 +56,16 @@ fn pack(mut args: Args) -> anyhow::Result<()> {
     };
     let options = reading::with_progress(Options { symbols, ..Options::default() });
     let mut session = reading::open(&recording, options)?;
+    let cannot_write = || format!("cannot write {}", target.display());
+    let mut pending = if target == Path::new("-") {
+        if std::io::stdout().is_terminal() {
+            bail!("an archive is binary and cannot go to a terminal; name a file, or redirect it");
+        }
+        None
+    } else {
+        super::data::check_output(&target, &recording, session.header(), args.input.force)?;
+        Some(PendingFile::create(&target, 0o600).with_context(cannot_write)?)
+    };
     // Naming every frame is what shows which files are needed.
     session.profile(Detail { callers: true, ..Detail::default() })?;
 
@@ -93,18 +91,6 @@ fn default_name(recording: &Path) -> PathBuf {
     let mut name = recording.as_os_str().to_owned();
     name.push(".tar.zst");
     name.into()
-}
-
-fn check_target(target: &Path, recording: &Path, force: bool) -> anyhow::Result<()> {
-    let Ok(existing) = target.metadata() else { return Ok(()) };
-    let identity = |metadata: &std::fs::Metadata| (metadata.dev(), metadata.ino());
-    if recording.metadata().is_ok_and(|recording| identity(&recording) == identity(&existing)) {
-        bail!("{} is the recording itself; name another file with -o", target.display());
-    }
-    if existing.is_file() && !force {
-        bail!("{} exists; use -f to replace it, or name another file with -o", target.display());
-    }
-    Ok(())
 }
 
 fn unpack(archive: &Path) -> anyhow::Result<()> {
