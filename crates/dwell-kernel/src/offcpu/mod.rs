@@ -18,7 +18,7 @@ pub use message::{
     CopyStart, Half, Message, Piece, StackCopy, StackEnd, State, Total, Wait, WaitKey,
 };
 pub use rules::{Rule, Rules};
-pub use tracer::{Counters, Tracer};
+pub use tracer::{Counters, Tracer, check_support};
 
 /// The most user frames that a wait carries.
 pub const MAX_FRAMES: usize = 256;

@@ -21,6 +21,12 @@ const OLDEST_KERNEL: (u32, u32) = (6, 1);
 /// So many threads' stacks fit in the smallest ring, whatever their size.
 const THREADS_BETWEEN_DRAINS: usize = 32;
 
+/// Fails with what this process or this kernel lacks.
+pub fn check_support() -> Result<(), Error> {
+    bpf::require(FEATURE, &[Capability::Bpf, Capability::Perfmon])?;
+    bpf::require_btf(FEATURE)
+}
+
 /// What the programs could not do.
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
@@ -42,8 +48,7 @@ pub struct Tracer {
 impl Tracer {
     /// Loads the programs and begins to follow the targets. No wait counts before [`Self::start`].
     pub fn load(settings: &Settings) -> Result<(Self, Rules), Error> {
-        bpf::require(FEATURE, &[Capability::Bpf, Capability::Perfmon])?;
-        bpf::require_btf(FEATURE)?;
+        check_support()?;
         let release = system::kernel_release();
         let action = match version(&release) {
             Some(version) if version < OLDEST_KERNEL => {

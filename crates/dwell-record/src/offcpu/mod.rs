@@ -25,6 +25,8 @@ pub use summary::Summary;
 
 /// Holds some milliseconds of copies from a thread that does nothing but switch.
 const DEFAULT_RING_BYTES: usize = 32 << 20;
+/// One ring serves every CPU, so it is larger than each of theirs.
+const RINGS_PER_CPU_RING: usize = 8;
 const MAX_RING_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Debug)]
@@ -39,7 +41,7 @@ pub struct Options {
     /// Follow frame pointers alone.
     pub frame_pointers: bool,
     pub all_cgroups: bool,
-    /// Enlarges the ring.
+    /// The size that the user gave each CPU's ring, which can enlarge ours.
     pub ring_bytes: Option<usize>,
 }
 
@@ -57,7 +59,8 @@ pub fn load(options: &Options, first_event: &Attr) -> Result<(Collector, Resolve
         Ok(directory) => Ok(directory.ino()),
         Err(cause) => Err(Error::Cgroup { path: path.clone(), cause }),
     };
-    let ring_bytes = options.ring_bytes.unwrap_or(0).clamp(DEFAULT_RING_BYTES, MAX_RING_BYTES);
+    let ring_bytes = options.ring_bytes.unwrap_or(0).saturating_mul(RINGS_PER_CPU_RING);
+    let ring_bytes = ring_bytes.clamp(DEFAULT_RING_BYTES, MAX_RING_BYTES).next_power_of_two();
     let (tracer, rules) = Tracer::load(&Settings {
         scope: options.scope.clone(),
         cpus: options.cpus.clone(),
@@ -66,10 +69,12 @@ pub fn load(options: &Options, first_event: &Attr) -> Result<(Collector, Resolve
         frame_pointers_only: options.frame_pointers,
         key_by_cgroup: options.all_cgroups || first_event.samples(field::CGROUP),
         key_by_cpu: first_event.samples(field::CPU),
-        ring_bytes: ring_bytes.next_power_of_two() as u32,
+        ring_bytes: ring_bytes as u32,
     })?;
     let copies = copies::Copies::new(rules, options.frame_pointers);
-    Ok((Collector::new(tracer, ring_bytes), Resolver::new(copies, first_event, options.layout)))
+    let summary = Summary::new(4 * ring_bytes / RINGS_PER_CPU_RING);
+    let resolver = Resolver::new(copies, first_event, options.layout, summary);
+    Ok((Collector::new(tracer, ring_bytes), resolver))
 }
 
 /// Reads a number of milliseconds, or a number with a unit.

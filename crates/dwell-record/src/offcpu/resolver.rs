@@ -52,7 +52,12 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub(super) fn new(copies: Copies, first_event: &Attr, layout: Layout) -> Self {
+    pub(super) fn new(
+        copies: Copies,
+        first_event: &Attr,
+        layout: Layout,
+        summary: Summary,
+    ) -> Self {
         Self {
             blocked: offcpu::blocked_event(first_event, layout),
             preempted: offcpu::preempted_event(first_event),
@@ -61,7 +66,7 @@ impl Resolver {
             sums: Default::default(),
             records: Vec::new(),
             has_flushed: false,
-            summary: Summary::default(),
+            summary,
         }
     }
 

@@ -104,7 +104,7 @@ static __noinline int end_wait(struct thread *thread, struct task_struct *task, 
         if (!thread->found_since) return 0;
         since = __sync_lock_test_and_set(&thread->found_since, 0);
         if (!since || thread->found_switches + later_switches != switches(task)) return 0;
-        if (has_run && thread->found_state == STATE_PREEMPTED) return 0;
+        if (has_run && thread->found_on_cpu) return 0;
         clear_stack(thread, thread->found_end);
         wait->key.state = thread->found_state;
         if (key_by_cpu) wait->key.cpu = thread->found_cpu;

@@ -169,6 +169,7 @@ int open_waits(struct bpf_iter__task *context) {
     if (thread->since || !counts(thread, task, cpu)) return 0;
 
     thread->runtime = task->se.sum_exec_runtime;
+    thread->found_on_cpu = task->on_cpu;
     thread->found_cpu = cpu;
     thread->found_state = state_of(task->__state);
     thread->found_end = END_COMPLETE;

@@ -54,6 +54,7 @@ struct thread {
     u16 found_cpu;
     u8 found_state;
     u8 found_end;
+    bool found_on_cpu;
     bool awaits_exec;
     bool is_in_cgroups;
     // The tid in the initial namespace for which wait.key holds the ids.
