@@ -34,10 +34,41 @@ impl Type {
 }
 
 const RESERVED: [&str; 35] = [
-    "align", "callsite", "char", "clock", "const", "double", "enum", "env", "event", "float",
-    "floating_point", "int", "integer", "long", "short", "signed", "stream", "string", "struct",
-    "trace", "typealias", "typedef", "unsigned", "variant", "void", "_Bool", "_Complex",
-    "_Imaginary", "uint8_t", "uint32_t", "int32_t", "hex32_t", "uint64_t", "int64_t", "hex64_t",
+    "align",
+    "callsite",
+    "char",
+    "clock",
+    "const",
+    "double",
+    "enum",
+    "env",
+    "event",
+    "float",
+    "floating_point",
+    "int",
+    "integer",
+    "long",
+    "short",
+    "signed",
+    "stream",
+    "string",
+    "struct",
+    "trace",
+    "typealias",
+    "typedef",
+    "unsigned",
+    "variant",
+    "void",
+    "_Bool",
+    "_Complex",
+    "_Imaginary",
+    "uint8_t",
+    "uint32_t",
+    "int32_t",
+    "hex32_t",
+    "uint64_t",
+    "int64_t",
+    "hex64_t",
 ];
 
 /// The fields of one kind of event.
@@ -73,7 +104,8 @@ impl Class {
         if RESERVED.contains(&base.as_str()) || base.starts_with(|c: char| c.is_ascii_digit()) {
             base.insert(0, '_');
         }
-        let visible = |identifier: &str| identifier.strip_prefix('_').unwrap_or(identifier).to_owned();
+        let visible =
+            |identifier: &str| identifier.strip_prefix('_').unwrap_or(identifier).to_owned();
         let (mut identifier, mut copies) = (base.clone(), 0);
         while identifier == "_" || self.field_names.contains(&visible(&identifier)) {
             copies += 1;

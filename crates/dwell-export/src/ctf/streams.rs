@@ -86,18 +86,25 @@ impl Streams {
         self.streams.values().fold(0, |sum, stream| sum.saturating_add(stream.discarded))
     }
 
-    pub fn write(&mut self, batch: Batch) -> io::Result<()> {
+    /// Leaves the batch empty, and its buffers for the next.
+    pub fn write(&mut self, batch: &mut Batch) -> io::Result<()> {
         let time = |entry: &Entry| match entry {
             Entry::Event { when: When::At(time), .. } => Some(*time),
             _ => None,
         };
         let ends = batch.0.values().filter_map(|events| events.entries.iter().rev().find_map(time));
         self.latest = ends.fold(self.latest, u64::max);
-        batch.0.into_iter().try_for_each(|(cpu, events)| self.append(cpu, events))
+        batch.0.retain(|_, events| !events.entries.is_empty());
+        for (&cpu, events) in &mut batch.0 {
+            self.append(cpu, events)?;
+            events.bytes.clear();
+            events.entries.clear();
+        }
+        Ok(())
     }
 
     /// No file stays open, since there may be more CPUs than descriptors.
-    fn append(&mut self, cpu: u32, mut events: Events) -> io::Result<()> {
+    fn append(&mut self, cpu: u32, events: &mut Events) -> io::Result<()> {
         let mut stream = self.streams.remove(&cpu).unwrap_or_default();
         if self.streams.len() >= MAX_STREAMS {
             return Err(io::Error::other(format!("the samples name over {MAX_STREAMS} CPUs")));
@@ -109,7 +116,9 @@ impl Streams {
         for entry in &events.entries {
             let (Entry::Event { start, when } | Entry::Lost { start, when, .. }) = *entry;
             let is_loss = matches!(entry, Entry::Lost { .. });
-            if let Some((from, begin)) = packet.take_if(|(from, _)| is_loss || start - *from >= PACKET_SIZE) {
+            if let Some((from, begin)) =
+                packet.take_if(|(from, _)| is_loss || start - *from >= PACKET_SIZE)
+            {
                 self.write_packet(&mut file, cpu, &mut stream, begin, &events.bytes[from..start])?;
             }
             stream.time = stream.time.max(match when {
@@ -149,7 +158,8 @@ impl Streams {
     ) -> io::Result<()> {
         let size = (PACKET_HEADER_SIZE + events.len()) as u64;
         let stream_class = 0u32;
-        let mut header = [&MAGIC.to_le_bytes()[..], &self.uuid, &stream_class.to_le_bytes()].concat();
+        let mut header =
+            [&MAGIC.to_le_bytes()[..], &self.uuid, &stream_class.to_le_bytes()].concat();
         for word in [begin, stream.time, 8 * size, 8 * size, stream.discarded] {
             header.extend(word.to_le_bytes());
         }

@@ -15,7 +15,7 @@ use crate::attr::field;
 use crate::cursor::{Cursor, put_words};
 use crate::events::LEADING_FIELDS;
 use crate::features::bit;
-use crate::record::{Body, Record, kind, records};
+use crate::record::{Body, Comm, Record, kind, records};
 use crate::{Attr, TooShort, Words, limits, offcpu};
 use crate::{Features, Header, Origin, Place, Reader, Sample, Storage, WriteOptions, Writer};
 
@@ -255,13 +255,14 @@ impl Rewriter<'_> {
         };
         // To perf, all ones is one more way to say that there is no time.
         let time = if origin.time == u64::MAX { 0 } else { origin.time };
+        let body = Body::parse(record).map_err(|cause| block.damaged(position, cause))?;
+        if let Some(Body::Comm(Comm { tid, is_exec: true, .. })) = body {
+            self.chains.note_exec(tid, time);
+        }
         if !self.is_split {
             self.blocks.add(record.bytes, time)?;
-        } else if record.kind == kind::CALLCHAIN_DEFERRED
-            && let Some(Body::DeferredChain { cookie, chain }) =
-                Body::parse(record).map_err(|cause| block.damaged(position, cause))?
-        {
-            self.chains.add(origin, cookie, chain)?;
+        } else if let Some(Body::DeferredChain { cookie, .. }) = body {
+            self.chains.add(origin, cookie, record.bytes)?;
         } else if time == 0 {
             // These come first in any case, and AUX data must follow the record that describes it.
             self.blocks.add(record.bytes, time)?;
@@ -302,8 +303,8 @@ impl Rewriter<'_> {
     fn write_parts(&mut self) -> Result<(), RewriteError> {
         let Self { header, input, blocks, sorter, chains, parts, is_embedded, .. } = self;
         let events = &header.events;
+        chains.seal(sorter, OTHERS)?;
         sorter.end_all_runs()?;
-        chains.seal()?;
         let place = |record: Record<'_>| {
             // Every record was placed once before it was sorted.
             let origin = events.origin(record).unwrap_or_default();

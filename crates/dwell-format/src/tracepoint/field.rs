@@ -72,7 +72,9 @@ impl Field {
         } else {
             (Shape::Scalar, size)
         };
-        let is_text = shape != Shape::Scalar && declared_size == Some(1) && element_size == 1;
+        let is_text = shape != Shape::Scalar
+            && element_size == 1
+            && ["char", "u8", "s8"].iter().any(|name| type_name.contains(name));
         (!name.is_empty()).then(|| Self {
             name: name.to_owned(),
             offset,

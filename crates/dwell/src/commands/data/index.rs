@@ -4,26 +4,23 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use dwell_format::Reader;
+use dwell_analysis::Progress;
 use dwell_format::index::{self, RewriteError, Rewritten};
 use dwell_format::output::PendingFile;
 
 use crate::notice;
+use crate::reading::{InputArgs, ProgressLine};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   dwell data index -i perf.data -o indexed.data
   dwell data index -z && dwell script -i perf.data.out --time 50%-51%")]
 pub struct Args {
-    /// The recording: a file, a directory, or - for standard input
-    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
-    input: PathBuf,
+    #[command(flatten)]
+    input: InputArgs,
     /// The indexed recording [default: the input's name with .out]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Replace the output, and read another user's recording
-    #[arg(short, long)]
-    force: bool,
     /// List the parts of the result
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
@@ -40,19 +37,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let output = match args.output {
-        Some(output) => output,
-        None => default_output(&args.input)?,
-    };
-    let cannot_read = || format!("cannot read {}", args.input.display());
+    let (mut reader, input) = args.input.reader()?;
+    let output = args.output.map_or_else(|| default_output(&input), Ok)?;
+    let cannot_read = || format!("cannot read {}", input.display());
     let cannot_write = || format!("cannot write {}", output.display());
-    let mut reader = Reader::open(&args.input).with_context(cannot_read)?;
     ensure!(
         output != Path::new("-") && !output.metadata().is_ok_and(|existing| !existing.is_file()),
         "an index can be written only to a file, which {} is not; name one with -o",
         output.display()
     );
-    super::check_output(&output, &args.input, reader.header(), args.force)?;
+    super::check_output(&output, &input, reader.header(), args.input.force)?;
 
     // A recording holds kernel addresses and stack contents, so the copy is no more public.
     let mode =
@@ -62,7 +56,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         zstd_level: args.compression_level,
         scratch_directory: super::parent(&output),
     };
-    let result = index::rewrite(&mut reader, pending.file(), &options, |_| {});
+    let line = ProgressLine::new();
+    let result = index::rewrite(&mut reader, pending.file(), &options, move |reader| {
+        let (done, total) = reader.progress();
+        line.iter().for_each(|line| line.update(Progress::Reading { done, total }));
+    });
     let rewritten = match result {
         Ok(rewritten) => rewritten,
         Err(RewriteError::Output(error)) => return Err(error).with_context(cannot_write),

@@ -2,6 +2,7 @@
 
 mod convert;
 mod index;
+mod trace_directory;
 mod viewers;
 
 use std::fs::Metadata;
