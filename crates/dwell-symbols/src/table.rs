@@ -45,6 +45,16 @@ pub(crate) struct SymbolTable {
 impl SymbolTable {
     pub fn new(names: Arc<Vec<u8>>, mut entries: Vec<Entry>) -> Self {
         entries.sort_by_key(|entry| entry.start);
+        // A label inside a function must not take the rest of that function's samples.
+        let mut function = 0..0;
+        entries.retain(|entry| {
+            if entry.end > function.end.max(entry.start) {
+                function = entry.start..entry.end;
+            }
+            entry.end > entry.start
+                || entry.start == function.start
+                || !function.contains(&entry.start)
+        });
         let mut next_start = None;
         for entry in entries.iter_mut().rev() {
             if entry.end == entry.start {
@@ -145,6 +155,16 @@ mod tests {
             table(&[("a", 0x10, 0, Local), ("b", 0x40, 8, Local), ("last", 0x1010, 0, Local)]);
         let names = [0xf, 0x3f, 0x47, 0x48, 0x2fff, 0x3000].map(|address| name(&table, address));
         assert_eq!(names, ["", "a", "b", "", "last", ""]);
+    }
+
+    #[test]
+    fn a_label_inside_a_function_is_ignored() {
+        let table = table(&[
+            ("f", 0x10, 0x20, Local),
+            ("label", 0x20, 0, Global),
+            ("next", 0x30, 0, Local),
+        ]);
+        assert_eq!([0x28, 0x30].map(|address| name(&table, address)), ["f", "next"]);
     }
 
     #[test]

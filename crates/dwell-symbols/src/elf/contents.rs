@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::root::open_regular;
 
-/// The most that a compressed section or module may inflate to.
-const LARGEST_INFLATED: u64 = 4 << 30;
+/// The most that is read or inflated in one piece. A sparse file can claim any size.
+pub(super) const LARGEST_PIECE: u64 = 4 << 30;
 /// Debug information compresses about fivefold. Far beyond that, the file is a bomb.
 const LARGEST_RATIO: u64 = 200;
 
@@ -81,7 +81,9 @@ impl Contents {
         if !self.contains(offset, length) {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        // A sparse file can claim more than the machine has.
+        if length > LARGEST_PIECE {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
         let mut buffer = Vec::new();
         buffer.try_reserve_exact(length as usize)?;
         buffer.resize(length as usize, 0);
@@ -152,7 +154,7 @@ impl Compression {
     }
 
     pub fn inflate(self, mut packed: &[u8]) -> io::Result<Vec<u8>> {
-        let limit = (packed.len() as u64 * LARGEST_RATIO).clamp(16 << 20, LARGEST_INFLATED);
+        let limit = (packed.len() as u64 * LARGEST_RATIO).clamp(16 << 20, LARGEST_PIECE);
         let mut out = Limited { bytes: Vec::new(), limit };
         match self {
             Self::Zlib => {
@@ -162,10 +164,44 @@ impl Compression {
                 io::copy(&mut flate2::bufread::GzDecoder::new(packed), &mut out).map(drop)
             }
             Self::Zstd => zstd::stream::copy_decode(packed, &mut out),
+            // The decoder keeps a whole block in memory before it writes any of it.
+            Self::Xz if xz_size(packed).is_none_or(|size| size > limit) => {
+                Err(io::Error::other("its xz data is cut, or inflates too far"))
+            }
             Self::Xz => lzma_rs::xz_decompress(&mut packed, &mut out).map_err(io::Error::other),
         }?;
         Ok(out.bytes)
     }
+}
+
+/// The inflated size of an xz stream, from the headers of its LZMA2 chunks.
+fn xz_size(stream: &[u8]) -> Option<u64> {
+    let byte = |at: usize| stream.get(at).copied().map(usize::from);
+    let length = |at: usize| Some((byte(at)? << 8 | byte(at + 1)?) + 1);
+    let check_size = match byte(7)? & 15 {
+        0 => 0,
+        kind => 4 << ((kind - 1) / 3),
+    };
+    let (mut at, mut size) = (12, 0);
+    // A zero ends both the list of blocks and each block's list of chunks.
+    while byte(at)? != 0 {
+        at += (byte(at)? + 1) * 4;
+        loop {
+            let (header, packed, inflated) = match byte(at)? {
+                0 => break,
+                ..0x80 => (3, length(at + 1)?, length(at + 1)?),
+                kind => (
+                    5 + usize::from(kind >= 0xc0),
+                    length(at + 3)?,
+                    ((kind & 0x1f) << 16) + length(at + 1)?,
+                ),
+            };
+            at += header + packed;
+            size += inflated as u64;
+        }
+        at = (at + 1).next_multiple_of(4) + check_size;
+    }
+    Some(size)
 }
 
 struct Limited {
@@ -184,5 +220,28 @@ impl io::Write for Limited {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dwell_testkit::{Run, Scratch, has_tool};
+
+    use super::*;
+
+    #[test]
+    fn what_inflates_too_far_is_refused() {
+        if !has_tool("xz") {
+            return;
+        }
+        let output = |script| Scratch::new().sh(script).succeeds().stdout_bytes;
+        let blocks = output("seq 100000 | xz -0 --block-size=200000");
+        assert_eq!(xz_size(&blocks), Some(588_895));
+        assert_eq!(Compression::Xz.inflate(&blocks).unwrap(), output("seq 100000"));
+        for script in ["head -c 20M /dev/zero | xz -0", "head -c 20M /dev/zero | gzip"] {
+            let bomb = output(script);
+            let error = Compression::of_file(&bomb).unwrap().inflate(&bomb).unwrap_err();
+            assert!(error.to_string().contains("inflates"), "{error}");
+        }
     }
 }

@@ -23,6 +23,7 @@ use crate::root::open_regular;
 
 /// Notes are small. This keeps a bad header from costing a large read.
 const LARGEST_NOTES: u64 = 64 << 10;
+const MOST_NOTE_HEADERS: usize = 64;
 /// Section names are cut here, since many headers can point at one long string.
 const LONGEST_NAME: usize = 64;
 
@@ -181,6 +182,7 @@ impl Elf {
         let segments = self.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
         (sections.map(|notes| (notes.offset, notes.size, notes.alignment)))
             .chain(segments.map(|notes| (notes.offset, notes.file_size, notes.alignment)))
+            .take(MOST_NOTE_HEADERS)
             .find_map(|(offset, size, alignment)| {
                 let notes = self.contents.read(offset, size.min(LARGEST_NOTES)).ok()?;
                 build_id_in_notes(&notes, self.endian, alignment)
@@ -236,6 +238,10 @@ impl Elf {
     pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
         if !self.contents.contains(offset, length) {
             self.warn_damaged("it ends before its contents do");
+            return None;
+        }
+        if length > contents::LARGEST_PIECE {
+            self.warn_damaged("a section is over 4 GiB");
             return None;
         }
         let fail = |cause| {

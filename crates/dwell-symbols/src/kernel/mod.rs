@@ -148,16 +148,12 @@ impl Kernel {
              kernel.perf_event_paranoid to 1"
                 .into()
         } else {
-            let kernel = match &self.context.options.os_release {
-                _ if build_id::is_known(&self.build_id) => {
-                    format!("build id {}", hex(&self.build_id))
-                }
-                Some(release) => release.clone(),
-                None => "of unknown version".into(),
-            };
-            format!(
-                "the recorded kernel ({kernel}) is not the one running; use --kallsyms or --vmlinux"
-            )
+            let id = build_id::is_known(&self.build_id)
+                .then(|| format!("build id {}", hex(&self.build_id)));
+            match id.or_else(|| self.context.options.os_release.clone()) {
+                Some(kernel) => format!("the recorded kernel ({kernel}) is not the one running; use --kallsyms or --vmlinux"),
+                None => "the recording does not say which kernel ran; if it is this one, use --kallsyms /proc/kallsyms".into(),
+            }
         };
         self.context.diagnostics.warn(format!("kernel frames have no names: {cause}"));
     }
