@@ -222,7 +222,9 @@ impl<'a, 'o> Builder<'a, 'o> {
         while let Some((node, depth, start)) = pending.pop() {
             let (label, own) = (links[node].1, self.own_width(node));
             nodes.push(Node { label, depth, start, weights: weights[node], own });
-            let (first, mut next_start) = (pending.len(), start);
+            // A frame's running time is painted at its left, so its own share of that goes there.
+            let indent = if self.scheme == Scheme::Wall { self.own[node][0] } else { 0 };
+            let (first, mut next_start) = (pending.len(), start.saturating_add(indent));
             let siblings = children[first_child[node]..].iter();
             for &child in siblings.take_while(|&&child| links[child].0 as usize == node) {
                 pending.push((child, depth + 1, next_start));

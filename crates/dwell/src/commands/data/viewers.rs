@@ -56,7 +56,7 @@ pub fn run(args: &Args, read: &ReadArgs) -> Option<anyhow::Result<()>> {
 
 fn convert(format: Format, path: &Path, choice: &ViewArgs, read: &ReadArgs) -> anyhow::Result<()> {
     let mut options = read.options()?;
-    options.lines = matches!(format, Format::Pprof | Format::Firefox);
+    options.lines = matches!(format, Format::Pprof);
     let mut session = reading::open(&read.input.path()?, options)?;
     let output = OutputFile::create(path, &session, read.input.force)?;
     match format {

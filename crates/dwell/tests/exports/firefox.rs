@@ -1,0 +1,81 @@
+use dwell_testkit::{Run, Scratch, has_tool};
+use serde_json::{Value, json};
+
+use crate::fixture::server;
+
+/// A profile in the Firefox Profiler's own loader, which runs as a daemon.
+pub struct Loaded<'a>(&'a Scratch);
+
+impl<'a> Loaded<'a> {
+    pub fn new(scratch: &'a Scratch, file: &str) -> Option<Self> {
+        let loaded = has_tool("profiler-cli").then(|| Self(scratch))?;
+        loaded.command(&format!("load {file}")).succeeds();
+        Some(loaded)
+    }
+
+    fn command(&self, words: &str) -> std::process::Command {
+        let mut command = self.0.tool("profiler-cli", words);
+        command.env("PROFILER_CLI_SESSION_DIR", self.0.join("sessions"));
+        command.env("PROFILER_CLI_NO_SYMBOLICATE", "1");
+        command
+    }
+
+    pub fn ask(&self, words: &str) -> Value {
+        let text = self.command(words).arg("--json").succeeds().stdout;
+        serde_json::from_str(&text).expect(&text)
+    }
+
+    /// The weight under each function of a thread, sorted by name.
+    pub fn functions(&self, thread: &str) -> Vec<(String, u64)> {
+        let answer = self.ask(&format!("thread functions --thread {thread}"));
+        let pair = |function: &Value| {
+            let weight = function["totalSamples"].as_f64().unwrap().round() as u64;
+            (function["name"].as_str().unwrap().to_owned(), weight)
+        };
+        let mut functions: Vec<_> = answer["functions"].as_array().unwrap().iter().map(pair).collect();
+        functions.sort();
+        functions
+    }
+}
+
+impl Drop for Loaded<'_> {
+    fn drop(&mut self) {
+        self.command("stop").outcome();
+    }
+}
+
+#[test]
+fn a_long_wait_lies_where_it_happened() {
+    let scratch = server();
+    scratch.dwell("data convert --to-firefox out.json.gz").succeeds();
+    let Some(loaded) = Loaded::new(&scratch, "out.json.gz") else { return };
+
+    // The timeline begins at the first sample, 1 s on the recording's clock.
+    let markers = &loaded.ask("thread markers --list --thread t-0")["flatMarkers"];
+    let seen = ["name", "label", "start", "duration", "hasStack"].map(|key| &markers[0][key]);
+    assert_eq!(json!(seen), json!(["Blocked", "interruptible", 1000, 2000, true]));
+    assert_eq!(markers.as_array().unwrap().len(), 1);
+
+    let worker = json!([
+        ["[blocked: short waits, added up]", 400],
+        ["[preempted: short waits, added up]", 50],
+        ["lock", 400],
+        ["main", 500],
+        ["serve", 100],
+    ]);
+    assert_eq!(json!(loaded.functions("t-1")), worker);
+
+    loaded.command("zoom push 1.5,2.5").succeeds();
+    let half = json!([["[blocked]", 1000], ["main", 1000], ["read", 1000], ["serve", 1000]]);
+    assert_eq!(json!(loaded.functions("t-0")), half);
+}
+
+#[test]
+fn totals_are_not_passed_off_as_waits_in_place() {
+    let outcome = server().dwell("data convert --to-firefox -").succeeds();
+    let profile: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    let worker = &profile["threads"][1];
+    assert_eq!((&worker["name"], &worker["markers"]["length"]), (&json!("worker"), &json!(0)));
+    assert_eq!(worker["samples"]["weight"], json!([50.0, 50.0, 400.0]));
+    assert_eq!(profile["meta"]["startTime"], 1_577_836_801_000.0);
+}

@@ -1,0 +1,12 @@
+//! The flame graph and the exports, read back by the tools that they are for.
+
+mod agreement;
+mod browser;
+mod files;
+mod firefox;
+mod fixture;
+mod flamegraph;
+mod folded;
+mod names;
+mod parquet;
+mod pprof;
