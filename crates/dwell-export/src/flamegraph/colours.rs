@@ -29,7 +29,7 @@ impl Scheme {
             ],
             // In the order of `Weights::parts`.
             Self::Wall => {
-                &[("#f5a030", "running"), ("#7fbfee", "blocked"), ("#f7f0b0", "preempted")]
+                &[("#f5a030", "running"), ("#f2ea9a", "preempted"), ("#7fbfee", "blocked")]
             }
             Self::Change => &[
                 ("#5b9bd5", "gone"),

@@ -16,7 +16,7 @@ pub fn json(graph: &Graph<'_>) -> String {
     let tree = &graph.tree;
     let parts: &[&str] = match graph.scheme {
         Scheme::Code => &[],
-        Scheme::Wall => &["running", "blocked", "preempted"],
+        Scheme::Wall => &["running", "preempted", "blocked"],
         Scheme::Change => &["base", "now"],
     };
 

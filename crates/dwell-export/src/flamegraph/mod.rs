@@ -77,9 +77,10 @@ impl Graph<'_> {
     /// What the graph measures, and how much of it there is.
     fn summary(&self) -> String {
         let total = self.describe(self.tree.total());
-        let mut text = match self.view.is_wall {
-            true => format!("{total} of wall-clock time, over all threads"),
-            false => format!("{total} of {}", self.view.name),
+        let mut text = match self.view {
+            View { is_wall: true, .. } => format!("{total} of wall-clock time, over all threads"),
+            View { is_time: true, name, .. } => format!("{total} of {name}"),
+            View { name, .. } => format!("{total} {name}"),
         };
         if self.options.normalize {
             text += "; the base is scaled to this total";

@@ -17,7 +17,7 @@ pub const NOW: usize = 1;
 #[derive(Clone, Copy, Default)]
 pub struct Weights {
     pub width: u64,
-    /// Running, blocked and preempted time in a wall view; [`BASE`] and [`NOW`] in a comparison.
+    /// Running, preempted and blocked time in a wall view; [`BASE`] and [`NOW`] in a comparison.
     pub parts: [u64; 3],
 }
 
@@ -76,8 +76,8 @@ impl<'a> Tree<'a> {
                 builder.add(input, |_| NOW);
             }
             None => builder.add(input, |time| match time {
-                Some(TimeKind::Blocked) if scheme == Scheme::Wall => 1,
-                Some(TimeKind::Preempted) if scheme == Scheme::Wall => 2,
+                Some(TimeKind::Preempted) if scheme == Scheme::Wall => 1,
+                Some(TimeKind::Blocked) if scheme == Scheme::Wall => 2,
                 _ => 0,
             }),
         }

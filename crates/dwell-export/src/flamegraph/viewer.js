@@ -207,8 +207,9 @@
   const input = add(header, "input", { id: "search", placeholder: "Search", spellcheck: false });
   input.setAttribute("aria-label", "Search by text or regular expression");
 
-  const legend = add(viewer, "div", { className: "legend" });
-  add(legend, "span", { id: "summary", textContent: data.summary });
+  const caption = add(viewer, "div", { id: "caption" });
+  add(caption, "span", { id: "summary", textContent: data.summary });
+  const legend = add(caption, "div", { id: "legend" });
   for (const [colour, meaning] of data.legend) {
     const entry = add(legend, "span");
     add(entry, "span", { className: "swatch" }).style.background = colour;

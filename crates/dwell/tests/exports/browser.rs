@@ -29,7 +29,8 @@ pub fn in_browser(scratch: &Scratch, flags: &str, steps: &str) -> Option<Value> 
     command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
     let outcome = command.arg(format!("file://{}", page.display())).succeeds();
     assert!(!outcome.stdout.contains("parsererror"), "{outcome}");
-    let result = outcome.stdout.split_once(" result=\"").and_then(|(_, rest)| rest.split('"').next());
+    let result =
+        outcome.stdout.split_once(" result=\"").and_then(|(_, rest)| rest.split('"').next());
     Some(serde_json::from_slice(&percent_decoded(result.expect(&outcome.stderr))).unwrap())
 }
 
@@ -47,11 +48,11 @@ fn percent_decoded(text: &str) -> Vec<u8> {
 fn it_zooms_searches_and_explains() {
     let steps = r#"
         const seen = {
-          legend: document.querySelector(".legend").innerText.split("\n"),
+          legend: byId("caption").innerText.split("\n"),
           width: share("serve"),
           tooltip: tooltip("serve"),
           "thin frame": !!box("rare"),
-          "recursion counts once": search("PARSE".toLowerCase()),
+          "recursion counts once": search("parse"),
           pattern: search("^(read|lock)$"),
           highlighted: boxes().filter((box) => box.matches(".match")).map(nameOf),
           "broken pattern": search("("),
@@ -67,7 +68,7 @@ fn it_zooms_searches_and_explains() {
     let Some(seen) = in_browser(&server(), "", steps) else { return };
     let expected = json!({
         "legend": ["3.000 s of wall-clock time, over all threads", "running 550.000 ms",
-                   "blocked 2.400 s", "preempted 50.000 ms", "kernel code"],
+                   "preempted 50.000 ms", "blocked 2.400 s", "kernel code"],
         "width": 70,
         "tooltip": "serve\nserve, kernel\n2.100 s, 70.00% of all\nrunning 100.000 ms\nblocked 2.000 s",
         "thin frame": false,

@@ -32,7 +32,8 @@ impl<'a> Loaded<'a> {
             let weight = function["totalSamples"].as_f64().unwrap().round() as u64;
             (function["name"].as_str().unwrap().to_owned(), weight)
         };
-        let mut functions: Vec<_> = answer["functions"].as_array().unwrap().iter().map(pair).collect();
+        let mut functions: Vec<_> =
+            answer["functions"].as_array().unwrap().iter().map(pair).collect();
         functions.sort();
         functions
     }

@@ -61,13 +61,21 @@ impl Fixture {
         let start = FIRST_FUNCTION + FUNCTION_SIZE * known.unwrap_or(self.functions.len()) as u64;
         if known.is_none() {
             self.functions.push(name.to_vec());
-            let symbol = Ksymbol { start, length: FUNCTION_SIZE as u32, name, ..Ksymbol::default() };
+            let symbol =
+                Ksymbol { start, length: FUNCTION_SIZE as u32, name, ..Ksymbol::default() };
             self.recording.other(1, 0, SERVER, Body::Ksymbol(symbol));
         }
         start
     }
 
-    pub fn sample(&mut self, event: usize, time: u64, tid: i32, stack: &[impl AsRef<[u8]>], period: u64) {
+    pub fn sample(
+        &mut self,
+        event: usize,
+        time: u64,
+        tid: i32,
+        stack: &[impl AsRef<[u8]>],
+        period: u64,
+    ) {
         let chain = self.chain(stack);
         let (ip, callchain) = (chain[1], Words::new(&chain));
         let plain = Recording::plain(time, 1, tid);
@@ -80,7 +88,8 @@ impl Fixture {
         let chain = &self.chain(stack);
         let is_total = tid == WORKER;
         let state = if is_total { WaitState::Uninterruptible } else { WaitState::Interruptible };
-        let wait = Wait { pid: SERVER, tid, time, cpu: 0, duration, cgroup: 0, is_total, state, chain };
+        let wait =
+            Wait { pid: SERVER, tid, time, cpu: 0, duration, cgroup: 0, is_total, state, chain };
         wait.encode(&self.recording.events[event], &mut self.recording.records);
     }
 

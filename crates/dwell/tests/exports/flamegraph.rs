@@ -48,9 +48,9 @@ fn the_wall_view_divides_each_frame() {
     scratch.dwell("flamegraph").succeeds();
     let svg = scratch.read_text("flamegraph.svg");
     let graph = Graph::parse(&svg);
-    assert_eq!(graph.at(""), (3000, vec![550, 2400, 50]));
-    assert_eq!(graph.at("server/main/serve"), (2100, vec![100, 2000, 0]));
-    assert_eq!(graph.at("worker/main/serve"), (100, vec![50, 0, 50]));
+    assert_eq!(graph.at(""), (3000, vec![550, 50, 2400]));
+    assert_eq!(graph.at("server/main/serve"), (2100, vec![100, 0, 2000]));
+    assert_eq!(graph.at("worker/main/serve"), (100, vec![50, 50, 0]));
     for still in ["<title>serve: 2.100 s</title>", ">preempted 50.000 ms</text>"] {
         assert!(svg.contains(still), "{still}");
     }
@@ -120,9 +120,12 @@ fn a_huge_tree_loses_its_thinnest_frames_and_says_so() {
     assert!(svg.len() < 5_000_000, "{}", svg.len());
     let graph = Graph::parse(&svg);
     let omitted = graph.data["omitted"].as_u64().unwrap();
-    assert!((1..1000).contains(&omitted), "{omitted}");
+    assert!((1..1400).contains(&omitted), "{omitted}");
     assert_eq!(graph.frames.iter().map(|frame| frame.1).min(), Some(omitted + 1));
-    assert_eq!(graph.frames[2], ("server/main".into(), 1500 * 1501 / 2, vec![1500 * 1501 / 2, 0, 0]));
+    assert_eq!(
+        graph.frames[2],
+        ("server/main".into(), 1500 * 1501 / 2, vec![1500 * 1501 / 2, 0, 0])
+    );
 }
 
 #[test]

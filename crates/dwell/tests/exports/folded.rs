@@ -43,7 +43,8 @@ fn events_and_filters_choose_the_samples() {
 
 #[test]
 fn unlike_events_are_never_added() {
-    let outcome = server().dwell("data convert --to-folded - -e page-faults -e offcpu-time").succeeds();
+    let outcome =
+        server().dwell("data convert --to-folded - -e page-faults -e offcpu-time").succeeds();
     assert_eq!(outcome.stdout, "server;main;parse 1234\n");
     assert!(outcome.stderr.contains("this is page-faults alone"), "{outcome}");
 }

@@ -55,7 +55,10 @@ fn the_manuals_query_finds_the_top_waits_of_a_fleet() {
         {"comm": "worker", "seconds": 0.8, "hosts": 2, "stack": ["lock", "main"]},
     ]);
     assert_eq!(query(&scratch, &format!("{view} {}", page.blocks("sql")[0])), expected);
-    let dated = query(&scratch, &format!("{view} SELECT DISTINCT host FROM samples WHERE time IS NOT NULL"));
+    let dated = query(
+        &scratch,
+        &format!("{view} SELECT DISTINCT host FROM samples WHERE time IS NOT NULL"),
+    );
     assert_eq!(dated, json!([{"host": "alpha"}]));
 }
 

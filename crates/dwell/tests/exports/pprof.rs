@@ -29,7 +29,8 @@ fn each_event_is_a_sample_type_and_threads_are_labels() {
     assert!(raw.contains("pid:[100] state:[uninterruptible] thread:[worker] tid:[101]"), "{raw}");
     assert_eq!(total(&scratch, "out.pb.gz", "page-faults"), 1234);
 
-    let traces = pprof(&scratch, "-traces -sample_index=offcpu-time -tagfocus=thread=server out.pb.gz");
+    let traces =
+        pprof(&scratch, "-traces -sample_index=offcpu-time -tagfocus=thread=server out.pb.gz");
     let words = traces.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words.contains("2s read serve main") && !words.contains("lock"), "{traces}");
 
@@ -52,7 +53,11 @@ fn lines_inlined_frames_and_build_ids_outlive_the_binary() {
         return;
     }
     let scratch = Scratch::new();
-    let program = compile("inlining.c", INLINING, &["-O2", "-g", "-Wl,--build-id=0x0123456789abcdef0123456789abcdef01234567"]);
+    let program = compile(
+        "inlining.c",
+        INLINING,
+        &["-O2", "-g", "-Wl,--build-id=0x0123456789abcdef0123456789abcdef01234567"],
+    );
     let program = scratch.install(program);
     scratch.dwell("record -e cpu-clock -g --").arg(&program).succeeds();
     scratch.dwell("data convert --to-pprof out.pb").succeeds();
@@ -60,6 +65,10 @@ fn lines_inlined_frames_and_build_ids_outlive_the_binary() {
 
     let top = pprof(&scratch, "-top -lines out.pb");
     assert!(top.contains("Build ID: 0123456789abcdef0123456789abcdef01234567"), "{top}");
-    let has_row = |name: &str, end: &str| top.lines().any(|row| row.contains(name) && row.ends_with(end));
-    assert!(has_row(" inner ", "inlining.c:2 (inline)") && has_row(" main ", "inlining.c:5"), "{top}");
+    let has_row =
+        |name: &str, end: &str| top.lines().any(|row| row.contains(name) && row.ends_with(end));
+    assert!(
+        has_row(" inner ", "inlining.c:2 (inline)") && has_row(" main ", "inlining.c:5"),
+        "{top}"
+    );
 }

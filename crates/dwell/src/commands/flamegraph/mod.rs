@@ -103,8 +103,8 @@ impl Args {
         let input = Input { profile: &profile, view: &view };
         reading::finish(&session);
         let mut notes = session.warnings();
-        if !profile.events.iter().any(|event| event.has_stacks) {
-            let note = "the recording has no callers; record with --call-graph dwarf";
+        if !view.events.iter().any(|&event| profile.events[event].has_stacks) {
+            let note = "these samples have no callers; record with --call-graph dwarf";
             crate::notice(note);
             notes.push(note.to_owned());
         }
