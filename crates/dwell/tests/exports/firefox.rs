@@ -1,23 +1,40 @@
-use dwell_testkit::{Run, Scratch, has_tool};
+use std::process::Command;
+
+use dwell_testkit::{Run, Running, Scratch, has_tool, wait_until};
 use serde_json::{Value, json};
 
 use crate::fixture::server;
 
-/// A profile in the Firefox Profiler's own loader, which runs as a daemon.
-pub struct Loaded<'a>(&'a Scratch);
+/// A profile in the Firefox Profiler's own loader, whose daemon ends with this value.
+pub struct Loaded<'a> {
+    scratch: &'a Scratch,
+    _daemon: Running,
+}
+
+fn loader(scratch: &Scratch, words: &str) -> Command {
+    let mut command = scratch.tool("profiler-cli", words);
+    command.args(["--session", "test"]).env("PROFILER_CLI_SESSION_DIR", scratch.join("sessions"));
+    command.env("PROFILER_CLI_NO_SYMBOLICATE", "1");
+    command
+}
 
 impl<'a> Loaded<'a> {
     pub fn new(scratch: &'a Scratch, file: &str) -> Option<Self> {
-        let loaded = has_tool("profiler-cli").then(|| Self(scratch))?;
-        loaded.command(&format!("load {file}")).succeeds();
-        Some(loaded)
+        if !has_tool("profiler-cli") {
+            return None;
+        }
+        // Its `load` gives the daemon half a second to start, too little on a busy machine.
+        let daemon = loader(scratch, &format!("--daemon {file}")).start();
+        wait_until("the profile to load", || {
+            let status = loader(scratch, "status").outcome();
+            assert!(!status.stderr.contains("load failed"), "{status}");
+            status.code == 0
+        });
+        Some(Self { scratch, _daemon: daemon })
     }
 
-    fn command(&self, words: &str) -> std::process::Command {
-        let mut command = self.0.tool("profiler-cli", words);
-        command.env("PROFILER_CLI_SESSION_DIR", self.0.join("sessions"));
-        command.env("PROFILER_CLI_NO_SYMBOLICATE", "1");
-        command
+    fn command(&self, words: &str) -> Command {
+        loader(self.scratch, words)
     }
 
     pub fn ask(&self, words: &str) -> Value {
@@ -36,12 +53,6 @@ impl<'a> Loaded<'a> {
             answer["functions"].as_array().unwrap().iter().map(pair).collect();
         functions.sort();
         functions
-    }
-}
-
-impl Drop for Loaded<'_> {
-    fn drop(&mut self) {
-        self.command("stop").outcome();
     }
 }
 

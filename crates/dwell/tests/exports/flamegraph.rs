@@ -157,6 +157,18 @@ fn a_command_is_recorded_and_drawn_in_one_step() {
 }
 
 #[test]
+fn naming_the_waits_records_them() {
+    if !has_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.dwell("flamegraph -e offcpu-time -- sleep 0.1").succeeds();
+    let graph = Graph::parse(&scratch.read_text("flamegraph.svg"));
+    assert!(graph.data["summary"].as_str().unwrap().ends_with(" of offcpu-time"));
+    assert!(graph.total() >= 90 * MS, "{}", graph.total());
+}
+
+#[test]
 fn the_commands_status_is_passed_on_and_its_recording_outlives_a_failure() {
     if !has_root() {
         return;

@@ -67,10 +67,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     ensure!(!args.is_to_stdout(), "the command's output would mix with the graph; name a file");
     let recording = Recording::make(&args.record, &args.views)?;
-    // The events were chosen by recording them.
-    let views = ViewArgs::default();
     let session = args.open(&recording.path(), options);
-    match session.and_then(|session| args.draw(session, base, &views, output)) {
+    match session.and_then(|session| args.draw(session, base, &recording.views, output)) {
         Ok(()) => Ok(recording.status),
         Err(error) => {
             crate::notice(format_args!("kept the recording as {}", recording.keep().display()));

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Args as _, FromArgMatches};
+use dwell_format::offcpu::{BLOCKED_NAME, PREEMPTED_NAME};
 use tempfile::TempDir;
 
 use crate::commands::record;
@@ -32,6 +33,8 @@ pub struct Recording {
     directory: TempDir,
     /// The command's.
     pub status: ExitCode,
+    /// What is left to choose, since recording an event chooses it.
+    pub views: ViewArgs,
 }
 
 impl Recording {
@@ -42,9 +45,12 @@ impl Recording {
         let directory = directory.context("cannot make a place for the recording; set TMPDIR")?;
         let call_graph = args.call_graph.as_deref().unwrap_or("dwarf");
         let mut flags = vec!["record".to_owned(), format!("--call-graph={call_graph}")];
-        flags.extend((args.off_cpu || views.wall).then(|| "--off-cpu".to_owned()));
+        let is_wait = |event: &&String| [BLOCKED_NAME, PREEMPTED_NAME].contains(&event.as_str());
+        let (waits, sampled): (Vec<_>, Vec<_>) = views.events.iter().partition(is_wait);
+        let off_cpu = args.off_cpu || views.wall || !waits.is_empty();
+        flags.extend(off_cpu.then(|| "--off-cpu".to_owned()));
         flags.extend(args.freq.iter().map(|freq| format!("--freq={freq}")));
-        flags.extend(views.events.iter().map(|event| format!("--event={event}")));
+        flags.extend(sampled.iter().map(|event| format!("--event={event}")));
         let output = ["-o".into(), directory.path().join(Self::NAME).into(), "--".into()];
         let words = flags.into_iter().map(OsString::from).chain(output).chain(args.command.clone());
 
@@ -55,7 +61,8 @@ impl Recording {
             anyhow::anyhow!("{cause}")
         })?;
         let status = record::run(record::Args::from_arg_matches(&matches)?)?;
-        Ok(Self { directory, status })
+        let views = if waits.is_empty() { ViewArgs::default() } else { views.clone() };
+        Ok(Self { directory, status, views })
     }
 
     pub fn path(&self) -> PathBuf {
