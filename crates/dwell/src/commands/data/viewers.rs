@@ -84,5 +84,8 @@ fn convert(format: Format, path: &Path, choice: &ViewArgs, read: &ReadArgs) -> a
         }
     }
     reading::finish(&session);
+    if path != Path::new("-") {
+        crate::notice(format_args!("wrote {}", path.display()));
+    }
     Ok(())
 }
