@@ -63,7 +63,7 @@ pub enum NodeKey {
 
 /// The sites that a call tree does not tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeId(u32);
+pub struct NodeId(pub(super) u32);
 
 /// Built once for a profile, and shared by its tables.
 pub struct Stacks<'a> {

@@ -5,11 +5,14 @@
 //! context by context, so that an array finds the entry of each frame and nothing is hashed.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 use std::sync::OnceLock;
 
+use dwell_format::offcpu::TimeKind;
 use hashbrown::HashMap;
 
 use super::threads::{TaskNames, Thread, add_up};
+use super::tree::Forest;
 use super::{Cell, Site, SortKey, Stacks, View, Weight};
 use crate::Row;
 
@@ -41,8 +44,7 @@ pub struct Entry {
     context: u32,
     pub(super) place: u32,
     /// Its number before ranking.
-    number: u32,
-    member_count: usize,
+    pub(super) number: u32,
 }
 
 pub struct Table<'a> {
@@ -58,14 +60,14 @@ pub struct Table<'a> {
     /// A site of each place.
     place_sites: Vec<u32>,
     pub(super) place_of_site: Vec<u32>,
-    /// The items of each entry, by its number. Only call trees need them.
-    members: OnceLock<Vec<Vec<u32>>>,
+    /// Only call trees need it.
+    pub(super) forest: OnceLock<Forest>,
 }
 
 pub(super) struct Item<'a> {
     pub row: &'a Row,
     pub weight: Weight,
-    context: u32,
+    pub context: u32,
 }
 
 const NONE: u32 = u32::MAX;
@@ -83,7 +85,7 @@ impl<'a> Table<'a> {
             places: Vec::new(),
             place_sites: Vec::new(),
             place_of_site: Vec::new(),
-            members: OnceLock::new(),
+            forest: OnceLock::new(),
         };
         table.number_places(options.keep_site);
         table.number_contexts(view, options.keep_row);
@@ -124,20 +126,14 @@ impl<'a> Table<'a> {
 
     /// The thread that gives an entry most of its weight.
     pub fn main_thread(&self, entry: &Entry) -> Option<Thread<'a>> {
-        let rows = self.members(entry).iter().map(|&item| self.items[item as usize].row);
-        add_up(self.stacks.profile, rows).into_iter().max_by_key(|thread| thread.weight.period)
-    }
-
-    pub(super) fn members(&self, entry: &Entry) -> &[u32] {
-        let members = self.members.get_or_init(|| {
-            let mut members = vec![Vec::new(); self.entries.len()];
-            for entry in &self.entries {
-                members[entry.number as usize].reserve_exact(entry.member_count);
+        let mut rows = Vec::new();
+        self.credit(|number, item, _| {
+            if number == entry.number {
+                rows.push(self.items[item].row);
             }
-            self.credit(|entry, item, _| members[entry as usize].push(item as u32));
-            members
         });
-        &members[entry.number as usize]
+        let threads = add_up(self.stacks.profile, rows.into_iter());
+        threads.into_iter().max_by_key(|thread| thread.weight.period)
     }
 
     pub(super) fn sampled_place(&self, row: &Row) -> u32 {
@@ -145,7 +141,7 @@ impl<'a> Table<'a> {
     }
 
     fn number_places(&mut self, keep: &dyn Fn(&Site) -> bool) {
-        let mut numbers = Numbering::default();
+        let mut numbers = Numbering::new();
         for (index, site) in self.stacks.sites.iter().enumerate() {
             let cells = self.keys.iter().filter_map(|key| key.of_site(site));
             let place = if keep(site) { numbers.number(cells) } else { NONE };
@@ -162,7 +158,7 @@ impl<'a> Table<'a> {
         let shows_tasks =
             self.keys.iter().any(|key| matches!(key, SortKey::Process | SortKey::Thread));
         let names = if shows_tasks { TaskNames::new(profile, view) } else { TaskNames::default() };
-        let mut numbers = Numbering::default();
+        let mut numbers = Numbering::new();
         for row in profile.rows.iter().filter(|row| view.events.contains(&row.event) && keep(row)) {
             let cells = self.keys.iter().filter_map(|key| key.of_row(profile, &names, row));
             let context = numbers.number(cells);
@@ -174,7 +170,7 @@ impl<'a> Table<'a> {
 
     /// Calls `visit(entry number, item, place)` once for each entry that an item counts for, however
     /// often its stack passes there. Entries are numbered as they first appear.
-    fn credit(&self, mut visit: impl FnMut(u32, usize, u32)) {
+    pub(super) fn credit(&self, mut visit: impl FnMut(u32, usize, u32)) {
         // For each place, its latest entry and the latest item that was credited to it.
         let mut latest = vec![(NONE, usize::MAX); self.places.len()];
         let (mut entry_count, mut first_of_context, mut context) = (0, 0, NONE);
@@ -210,11 +206,10 @@ impl<'a> Table<'a> {
             let item = &self.items[index];
             if number as usize == entries.len() {
                 let (own, total, context) = (Weight::default(), Weight::default(), item.context);
-                entries.push(Entry { own, total, context, place, number, member_count: 0 });
+                entries.push(Entry { own, total, context, place, number });
             }
             let entry = &mut entries[number as usize];
             entry.total += &item.weight;
-            entry.member_count += 1;
             if counted != index {
                 counted = index;
                 total += &item.weight;
@@ -231,10 +226,7 @@ impl<'a> Table<'a> {
             Rank::Total => Reverse((entry.total.period, entry.own.period)),
             Rank::Own => Reverse((entry.own.period, entry.total.period)),
             Rank::Samples => Reverse((entry.own.samples, entry.total.period)),
-            Rank::Running => Reverse((
-                entry.total.time(dwell_format::offcpu::TimeKind::Running),
-                entry.total.period,
-            )),
+            Rank::Running => Reverse((entry.total.time(TimeKind::Running), entry.total.period)),
         };
         let mut entries = std::mem::take(&mut self.entries);
         entries.sort_unstable_by(|a, b| {
@@ -247,25 +239,28 @@ impl<'a> Table<'a> {
     }
 }
 
-/// Gives each distinct list of cells a number, from zero.
-#[derive(Default)]
-struct Numbering<'a> {
-    numbers: HashMap<Vec<Cell<'a>>, u32>,
-    scratch: Vec<Cell<'a>>,
+/// Gives each distinct list a number, from zero.
+pub(super) struct Numbering<T> {
+    numbers: HashMap<Vec<T>, u32>,
+    scratch: Vec<T>,
 }
 
-impl<'a> Numbering<'a> {
-    fn number(&mut self, cells: impl Iterator<Item = Cell<'a>>) -> u32 {
+impl<T: Clone + Eq + Hash> Numbering<T> {
+    pub fn new() -> Self {
+        Self { numbers: HashMap::new(), scratch: Vec::new() }
+    }
+
+    pub fn number(&mut self, list: impl IntoIterator<Item = T>) -> u32 {
         self.scratch.clear();
-        self.scratch.extend(cells);
+        self.scratch.extend(list);
         let next = self.numbers.len() as u32;
         *self.numbers.entry_ref(self.scratch.as_slice()).or_insert(next)
     }
 
-    fn into_values(self) -> Vec<Vec<Cell<'a>>> {
+    fn into_values(self) -> Vec<Vec<T>> {
         let mut values = vec![Vec::new(); self.numbers.len()];
-        for (cells, number) in self.numbers {
-            values[number as usize] = cells;
+        for (list, number) in self.numbers {
+            values[number as usize] = list;
         }
         values
     }

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 
 use hashbrown::HashMap;
 
+use super::table::Numbering;
 use super::{Entry, NodeId, Table, Weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +47,22 @@ pub struct Branch {
 /// What is left of a stack: `chain[start..end]`, to be read from the end that the order gives.
 #[derive(Clone, Copy)]
 struct Path {
-    item: u32,
+    bundle: u32,
     start: usize,
     end: usize,
+}
+
+/// A table's items, less the differences that no tree shows. Stacks mostly differ in addresses
+/// alone, so there are several times fewer bundles than items.
+pub(super) struct Forest {
+    bundles: Vec<Bundle>,
+    /// The bundles of each entry, by its number.
+    members: Vec<Vec<u32>>,
+}
+
+struct Bundle {
+    first_item: usize,
+    weight: Weight,
 }
 
 /// A branch, as a walk meets it.
@@ -94,10 +108,10 @@ impl Path {
 impl Table<'_> {
     /// The empty branch from which an entry's tree grows.
     pub fn trunk(&self, entry: &Entry, order: Order, start: Start) -> Branch {
-        let path = |&item: &u32| {
-            let row = self.items[item as usize].row;
+        let path = |&bundle: &u32| {
+            let row = self.items[self.bundle(bundle).first_item].row;
             let span = self.stacks.span(row.stack);
-            let mut path = Path { item, start: span.start, end: span.end };
+            let mut path = Path { bundle, start: span.start, end: span.end };
             if start == Start::AtEntry || self.sampled_place(row) != entry.place {
                 let is_entry = |&step: &usize| {
                     let site = self.stacks.chain[path.index(order, step)];
@@ -108,7 +122,7 @@ impl Table<'_> {
             }
             path
         };
-        let onward = self.members(entry).iter().map(path).collect();
+        let onward = self.forest().members[entry.number as usize].iter().map(path).collect();
         Branch { run: Vec::new(), weight: entry.total, ending: Weight::default(), order, onward }
     }
 
@@ -118,7 +132,7 @@ impl Table<'_> {
         let mut groups: HashMap<NodeId, (Weight, Vec<Path>)> = HashMap::new();
         for path in &parent.onward {
             let (weight, paths) = groups.entry(self.node_at(path, order, 0)).or_default();
-            *weight += &self.items[path.item as usize].weight;
+            *weight += &self.bundle(path.bundle).weight;
             paths.push(*path);
         }
         let heavy = groups.into_values().filter(|(weight, _)| weight.period >= least);
@@ -161,6 +175,36 @@ impl Table<'_> {
         })
     }
 
+    fn forest(&self) -> &Forest {
+        self.forest.get_or_init(|| {
+            let mut numbers = Numbering::new();
+            let mut bundles: Vec<Bundle> = Vec::new();
+            let mut bundle_led_by = vec![None; self.items.len()];
+            for (index, item) in self.items.iter().enumerate() {
+                let sites = self.stacks.chain[self.stacks.span(item.row.stack)].iter();
+                let shown = sites.map(|&site| {
+                    pair(self.stacks.nodes[site as usize].0, self.place_of_site[site as usize])
+                });
+                let credited = pair(item.context, self.sampled_place(item.row));
+                let number = numbers.number(shown.chain([credited]));
+                match bundles.get_mut(number as usize) {
+                    Some(bundle) => bundle.weight += &item.weight,
+                    None => {
+                        bundles.push(Bundle { first_item: index, weight: item.weight });
+                        bundle_led_by[index] = Some(number);
+                    }
+                }
+            }
+            let mut members = vec![Vec::new(); self.entries().len()];
+            self.credit(|entry, item, _| members[entry as usize].extend(bundle_led_by[item]));
+            Forest { bundles, members }
+        })
+    }
+
+    fn bundle(&self, number: u32) -> &Bundle {
+        &self.forest().bundles[number as usize]
+    }
+
     fn node_at(&self, path: &Path, order: Order, step: usize) -> NodeId {
         self.stacks.nodes[self.stacks.chain[path.index(order, step)] as usize]
     }
@@ -179,10 +223,15 @@ impl Table<'_> {
         paths.retain_mut(|path| {
             path.advance(order, run.len());
             if path.len() == 0 {
-                ending += &self.items[path.item as usize].weight;
+                ending += &self.bundle(path.bundle).weight;
             }
             path.len() > 0
         });
         Branch { run, weight, ending, order, onward: paths }
     }
+}
+
+/// One word, since a list of words is hashed in one go.
+fn pair(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use dwell_testkit::{Run, Scratch, has_tool};
 
-use crate::fixture::{MS, Recording, rows};
+use crate::fixture::{MS, Story, rows};
 
 /// Runs the browser, then says how it ended and whether the terminal's modes are as before.
 const SESSION: &str = r#"
@@ -19,11 +19,11 @@ read -r _
 struct Tmux(Scratch);
 
 impl Tmux {
-    fn start(recording: &Recording, flags: &str) -> Option<Self> {
+    fn start(story: &Story, flags: &str) -> Option<Self> {
         if !has_tool("tmux") {
             return None;
         }
-        let tmux = Self(recording.save());
+        let tmux = Self(story.save());
         tmux.0.write("session", SESSION);
         tmux.run(&format!("new-session -d -x 100 -y 30 sh session {flags}"));
         tmux.shows("? keys");
@@ -83,7 +83,7 @@ impl Drop for Tmux {
 
 #[test]
 fn trees_open_towards_callees_and_callers() {
-    let Some(tmux) = Tmux::start(&Recording::server(), "--no-inline") else { return };
+    let Some(tmux) = Tmux::start(&Story::server(), "--no-inline") else { return };
     tmux.shows("cpu-clock: 7 samples, 1.250 s").shows("+ 67.20% 5.60% server app [.] serve");
     tmux.press("Down Enter").shows("[.] serve\nserve\n32.80% parse\n+ 28.80% descend\n");
     tmux.press("e").shows("- 28.80% descend\n- 18.40% descend\nparse\n");
@@ -94,7 +94,7 @@ fn trees_open_towards_callees_and_callers() {
 
 #[test]
 fn events_the_wall_view_and_help() {
-    let Some(tmux) = Tmux::start(&Recording::server(), "-i -") else { return };
+    let Some(tmux) = Tmux::start(&Story::server(), "-i -") else { return };
     tmux.press("Tab").shows("offcpu-time: 3 samples, 11.600 s");
     tmux.press("w").shows("Wall-clock time: 12.890 s");
     tmux.shows("+ 3.040 s 1.000 s 2.000 s 40.000 ms 100:server\n");
@@ -107,7 +107,7 @@ fn events_the_wall_view_and_help() {
 
 #[test]
 fn search_and_zooms_narrow_the_table() {
-    let Some(tmux) = Tmux::start(&Recording::server(), "") else { return };
+    let Some(tmux) = Tmux::start(&Story::server(), "") else { return };
     tmux.press("/ RECEI Enter").shows("Search: recei").shows("[.] receive").hides("[.] serve");
     tmux.press("d").shows("Search: recei, DSO: libio");
     tmux.press("/ Enter").hides("Search").shows("1 samples, 157.000 ms, callees, DSO: libio");
@@ -119,7 +119,7 @@ fn search_and_zooms_narrow_the_table() {
 
 #[test]
 fn it_follows_a_resize() {
-    let Some(tmux) = Tmux::start(&Recording::server(), "") else { return };
+    let Some(tmux) = Tmux::start(&Story::server(), "") else { return };
     for (columns, lines) in [(2, 1), (60, 5), (120, 40)] {
         tmux.run(&format!("resize-window -x {columns} -y {lines}"));
         let is_redrawn = |_: &str| {
@@ -133,7 +133,7 @@ fn it_follows_a_resize() {
 
 #[test]
 fn signals_leave_the_terminal_as_it_was() {
-    let Some(tmux) = Tmux::start(&Recording::server(), "") else { return };
+    let Some(tmux) = Tmux::start(&Story::server(), "") else { return };
     let stat = format!("/proc/{}/stat", tmux.pid());
     tmux.press("C-z").shows("text from before");
     tmux.until("a stop", |_| std::fs::read_to_string(&stat).unwrap().contains(") T "));
@@ -143,7 +143,7 @@ fn signals_leave_the_terminal_as_it_was() {
 
 #[test]
 fn it_ends_with_its_terminal() {
-    let Some(tmux) = Tmux::start(&Recording::server(), "") else { return };
+    let Some(tmux) = Tmux::start(&Story::server(), "") else { return };
     let stat = format!("/proc/{}/stat", tmux.pid());
     drop(tmux);
     let is_gone = || std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z "));
@@ -152,10 +152,10 @@ fn it_ends_with_its_terminal() {
 
 #[test]
 fn hostile_names_stay_text() {
-    let mut recording = Recording::new();
-    recording.thread(200, b"\x1b]2;owned\x07\n\xff");
-    recording.run_in_kernel(200, "\x1b[2J</script>宽".as_bytes(), MS);
-    let Some(tmux) = Tmux::start(&recording, "-s comm,sym") else { return };
+    let mut story = Story::new();
+    story.thread(200, b"\x1b]2;owned\x07\n\xff");
+    story.run_in_kernel(200, "\x1b[2J</script>宽".as_bytes(), MS);
+    let Some(tmux) = Tmux::start(&story, "-s comm,sym") else { return };
     tmux.shows(r"100.00% 100.00% \x1b]2;owned\x07\x0a\xff [k] \x1b[2J</script>宽");
     tmux.press("t").shows(r"Thread: \x1b]2;owned");
     assert!(!tmux.run("display -p '#{pane_title}'").contains("owned"));

@@ -1,16 +1,14 @@
-//! Recordings written sample by sample.
+//! Recordings told as stories: which thread spent how long in which functions.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use dwell_format::attr::{field, flag, kind, software};
-use dwell_format::features::bit;
+use dwell_format::attr::field;
 use dwell_format::offcpu::{self, Layout, Wait, WaitState};
-use dwell_format::record::{Body, Comm, FileId, Ksymbol, Mmap, Trailer, misc};
-use dwell_format::{Attr, Event, Features, Sample, Words, WriteOptions, Writer, callchain};
-use dwell_testkit::{Run, Scratch, compile};
+use dwell_format::record::{Body, Comm, Ksymbol, misc};
+use dwell_format::{Sample, Words, callchain};
+use dwell_testkit::{Recording, Run, Scratch, compile};
 
 pub const MS: u64 = 1_000_000;
 pub const PID: i32 = 100;
@@ -45,55 +43,32 @@ pub enum Spent {
     Preempted,
 }
 
-pub struct Recording {
-    pub events: Vec<Event>,
-    records: Vec<u8>,
+pub struct Story {
+    pub recording: Recording,
     time: u64,
     kernel_functions: u64,
 }
 
-impl Recording {
+impl Story {
     /// One process with two libraries, and the events of `record --off-cpu`.
     pub fn new() -> Self {
-        let attr = Attr {
-            kind: kind::SOFTWARE,
-            config: software::CPU_CLOCK,
-            sample_period: MS,
-            sample_type: field::IDENTIFIER
-                | field::IP
-                | field::TID
-                | field::TIME
-                | field::CPU
-                | field::PERIOD
-                | field::CALLCHAIN,
-            flags: flag::SAMPLE_ID_ALL,
-            ..Attr::default()
-        };
-        let waits = [offcpu::blocked_event(&attr, Layout::Plain), offcpu::preempted_event(&attr)];
-        let mut events = vec![Event { attr, ids: vec![1], name: "cpu-clock".into() }];
-        events.extend(waits);
-        let mut recording = Self { events, records: Vec::new(), time: 0, kernel_functions: 0 };
-        recording.thread(PID, b"server");
-        for library in &*LIBRARIES {
-            recording.add(Body::Mmap(Mmap {
-                misc: misc::USER,
-                pid: PID,
-                tid: PID,
-                start: library.base,
-                length: 0x10_0000,
-                file: FileId::default(),
-                path: library.path.as_os_str().as_encoded_bytes(),
-                ..Mmap::default()
-            }));
+        let mut recording = Recording::new(field::CPU | field::CALLCHAIN);
+        let attr = &recording.events[0].attr;
+        let waits = [offcpu::blocked_event(attr, Layout::Plain), offcpu::preempted_event(attr)];
+        recording.events.extend(waits);
+        for Library { path, base, .. } in &*LIBRARIES {
+            recording.map(1, PID, *base..base + 0x10_0000, path);
         }
-        recording
+        let mut story = Self { recording, time: 0, kernel_functions: 0 };
+        story.thread(PID, b"server");
+        story
     }
 
     /// A main thread that runs for 1 s, and two others, with waits besides.
     pub fn server() -> Self {
-        let mut recording = Self::new();
-        recording.thread(101, b"worker");
-        recording.thread(102, b"pool");
+        let mut story = Self::new();
+        story.thread(101, b"worker");
+        story.thread(102, b"pool");
         for (tid, spent, stack, milliseconds) in [
             (PID, Spent::Running, "start serve parse", 410),
             (PID, Spent::Running, "start serve descend descend parse", 230),
@@ -107,9 +82,9 @@ impl Recording {
             (101, Spent::OnDisk, "start store", 600),
             (102, Spent::Asleep, "start idle", 9000),
         ] {
-            recording.spend(tid, spent, stack, milliseconds * MS);
+            story.spend(tid, spent, stack, milliseconds * MS);
         }
-        recording
+        story
     }
 
     pub fn thread(&mut self, tid: i32, name: &[u8]) {
@@ -129,7 +104,7 @@ impl Recording {
         let (pid, time, chain) = (PID, self.tick(), &chain[..]);
         let wait =
             Wait { pid, tid, time, cpu: 0, duration, cgroup: 0, is_total: false, state, chain };
-        wait.encode(&self.events[event], &mut self.records);
+        wait.encode(&self.recording.events[event], &mut self.recording.records);
     }
 
     /// Runs in kernel code that the recording itself names, so that any bytes will do.
@@ -143,40 +118,18 @@ impl Recording {
 
     /// A scratch directory that holds it as `perf.data`.
     pub fn save(&self) -> Scratch {
-        let scratch = Scratch::new();
-        let mut features = Features::default();
-        features.set_string(bit::HOSTNAME, "example");
-        features.set_string(bit::ARCH, std::env::consts::ARCH);
-        features.set_cpu_counts(2, 2);
-        features.set_command_line(&["dwell", "record", "server"]);
-        let file = File::create(scratch.join("perf.data")).unwrap();
-        let options = WriteOptions::default();
-        let mut writer = Writer::create(file, &self.events, &features, options).unwrap();
-        writer.write_records(&self.records).unwrap();
-        writer.finish(&features).unwrap();
-        scratch
+        self.recording.save()
     }
 
     fn sample(&mut self, tid: i32, misc: u16, chain: &[u64], period: u64) {
-        let sample = Sample {
-            misc,
-            id: 1,
-            ip: chain[1],
-            pid: PID,
-            tid,
-            time: self.tick(),
-            cpu: tid as u32 % 2,
-            period,
-            callchain: Words::new(chain),
-            ..Sample::default()
-        };
-        sample.encode(&self.events[0].attr, &mut self.records);
+        let plain = Recording::plain(self.tick(), tid as u32 % 2, tid);
+        let callchain = Words::new(chain);
+        self.recording.add(0, Sample { misc, ip: chain[1], pid: PID, period, callchain, ..plain });
     }
 
     fn add(&mut self, body: Body) {
-        let trailer =
-            Trailer { pid: PID, tid: PID, time: self.tick(), id: 1, ..Trailer::default() };
-        body.encode(&self.events[0].attr, &trailer, &mut self.records);
+        let time = self.tick();
+        self.recording.other(time, 0, PID, body);
     }
 
     fn tick(&mut self) -> u64 {

@@ -2,7 +2,7 @@
 
 use dwell_testkit::{Run, Scratch, has_root, has_tool};
 
-use crate::fixture::{PID, Recording, Spent, report, rows};
+use crate::fixture::{PID, Spent, Story, report, rows};
 
 /// Rows and trees, with the indentation of trees intact.
 fn body(text: &str) -> Vec<String> {
@@ -25,8 +25,8 @@ fn tables_and_trees_are_perfs() {
     if !has_tool("perf") {
         return;
     }
-    let mut recording = Recording::new();
-    recording.thread(101, b"worker");
+    let mut story = Story::new();
+    story.thread(101, b"worker");
     // No two rows or branches weigh the same, since perf leaves the order of ties to chance.
     for (tid, stack, period) in [
         (PID, "start serve parse", 4100),
@@ -39,9 +39,9 @@ fn tables_and_trees_are_perfs() {
         (101, "start store", 2500),
         (101, "start", 90),
     ] {
-        recording.spend(tid, Spent::Running, stack, period);
+        story.spend(tid, Spent::Running, stack, period);
     }
-    let scratch = recording.save();
+    let scratch = story.save();
     for flags in [
         "",
         "-g callee",

@@ -1,12 +1,15 @@
 //! Tables as text.
 
-use dwell_testkit::{Run, Scratch};
+use dwell_format::Sample;
+use dwell_format::attr::field;
+use dwell_format::record::Body;
+use dwell_testkit::{Recording, Run, Scratch, corpus_files};
 
-use crate::fixture::{MS, PID, Recording, Spent, report, rows};
+use crate::fixture::{MS, PID, Spent, Story, report, rows};
 
 #[test]
 fn children_credit_a_recursive_function_once() {
-    let text = report(&Recording::server().save(), "-e cpu-clock -g none -s sym -n");
+    let text = report(&Story::server().save(), "-e cpu-clock -g none -s sym -n");
     assert_eq!(
         rows(&text),
         [
@@ -24,7 +27,7 @@ fn children_credit_a_recursive_function_once() {
 
 #[test]
 fn each_event_has_its_own_table() {
-    let text = report(&Recording::server().save(), "-g none -s comm");
+    let text = report(&Story::server().save(), "-g none -s comm");
     let headings: Vec<&str> =
         text.lines().filter(|line| line.contains("of event") || line.contains("count")).collect();
     assert_eq!(
@@ -42,7 +45,7 @@ fn each_event_has_its_own_table() {
 
 #[test]
 fn keys_of_threads_and_source_lines() {
-    let scratch = Recording::server().save();
+    let scratch = Story::server().save();
     let table =
         |keys| rows(&report(&scratch, &format!("-e cpu-clock --no-children -g none {keys}")));
     assert_eq!(table("-s tgid"), ["100.00% 100:server"]);
@@ -54,8 +57,32 @@ fn keys_of_threads_and_source_lines() {
 }
 
 #[test]
+fn cgroups_go_by_their_paths() {
+    let mut recording = Recording::new(field::CGROUP);
+    recording.other(1, 0, PID, Body::Cgroup { id: 7, path: b"/web" });
+    recording.other(2, 0, PID, Body::Cgroup { id: 8, path: b"/batch" });
+    for (time, cgroup) in (3..).zip([7, 8, 7, 7]) {
+        recording.add(0, Sample { cgroup, ..Recording::plain(time, 0, PID) });
+    }
+    assert_eq!(rows(&report(&recording.save(), "-s cgroup")), ["75.00% /web", "25.00% /batch"]);
+}
+
+#[test]
+fn the_rows_of_each_corpus_file_add_up() {
+    let scratch = Scratch::new();
+    for file in corpus_files() {
+        let flags = "report -f -q -g none -t , -F sample,period -i";
+        let rows = rows(&scratch.dwell(flags).arg(&file.path).succeeds().stdout);
+        let sum = |column: usize| -> u64 {
+            rows.iter().map(|row| row.split(',').nth(column).unwrap().parse::<u64>().unwrap()).sum()
+        };
+        assert_eq!((sum(0), sum(1)), (file.samples, file.period_sum), "{}", file.name);
+    }
+}
+
+#[test]
 fn filters_keep_callers_and_the_whole() {
-    let scratch = Recording::server().save();
+    let scratch = Story::server().save();
     let table = |flags| report(&scratch, &format!("-e cpu-clock -g none -s sym {flags}"));
     let fetch = table("--symbols fetch,receive");
     assert_eq!(rows(&fetch), ["12.80% 0.00% [.] fetch", "12.56% 12.56% [.] receive"]);
@@ -69,10 +96,10 @@ fn filters_keep_callers_and_the_whole() {
 
 #[test]
 fn a_separator_leaves_no_padding_and_no_doubt() {
-    let mut recording = Recording::new();
-    recording.run_in_kernel(PID, b"map<a, b>", 3);
-    recording.spend(PID, Spent::Running, "start ?", 1);
-    let scratch = recording.save();
+    let mut story = Story::new();
+    story.run_in_kernel(PID, b"map<a, b>", 3);
+    story.spend(PID, Spent::Running, "start ?", 1);
+    let scratch = story.save();
     let flags = "--no-children -g none -t , -F period,overhead,tid,sym";
     let text = report(&scratch, flags);
     assert!(text.contains("# Period,Overhead,Tid:Command,Symbol\n"), "{text}");
@@ -85,9 +112,9 @@ fn a_separator_leaves_no_padding_and_no_doubt() {
 #[test]
 fn a_long_name_does_not_widen_the_table() {
     let long = format!("head{}tail", "x".repeat(3000));
-    let mut recording = Recording::server();
-    recording.run_in_kernel(PID, long.as_bytes(), 100 * MS);
-    let scratch = recording.save();
+    let mut story = Story::server();
+    story.run_in_kernel(PID, long.as_bytes(), 100 * MS);
+    let scratch = story.save();
     for line in report(&scratch, "-s sym,comm").lines() {
         let is_its_own = line.contains("headxx") && line.contains("xxtail");
         assert!(line.len() < if is_its_own { 240 } else { 110 }, "{line}");
@@ -98,12 +125,12 @@ fn a_long_name_does_not_widen_the_table() {
 #[test]
 fn hostile_names_stay_text_and_lose_no_sample() {
     let names: [&[u8]; 6] = [b"a b;c", b"\"it's\"", b"</script>", b"x\ny", b"\x1b[2J", b"\xff\xfe"];
-    let mut recording = Recording::new();
+    let mut story = Story::new();
     for (tid, name) in (200..).zip(names) {
-        recording.thread(tid, name);
-        recording.run_in_kernel(tid, name, MS);
+        story.thread(tid, name);
+        story.run_in_kernel(tid, name, MS);
     }
-    let scratch = recording.save();
+    let scratch = story.save();
     let shown = ["\"it's\"", "</script>", "\\x1b[2J", "\\xff\\xfe", "a b;c", "x\\x0ay"];
     assert_eq!(
         rows(&report(&scratch, "--no-children -g none -s comm,sym")),
@@ -119,12 +146,12 @@ fn hostile_names_stay_text_and_lose_no_sample() {
 #[test]
 fn any_number_of_jobs_gives_the_same_text() {
     let functions = ["serve", "parse", "descend", "fetch", "store", "receive", "idle"];
-    let mut recording = Recording::new();
+    let mut story = Story::new();
     for sample in 0..30_000usize {
         let stack = [1, 7, 49, 343].map(|step| functions[sample / step % 7]).join(" ");
-        recording.spend(PID + sample as i32 % 20, Spent::Running, &stack, MS);
+        story.spend(PID + sample as i32 % 20, Spent::Running, &stack, MS);
     }
-    let scratch = recording.save();
+    let scratch = story.save();
     let one = report(&scratch, "-s tid,sym -g graph,0.05 --jobs 1");
     assert!(one.lines().count() > 1000);
     assert!(one == report(&scratch, "-s tid,sym -g graph,0.05 --jobs 5"));
@@ -132,9 +159,9 @@ fn any_number_of_jobs_gives_the_same_text() {
 
 #[test]
 fn the_header_and_the_counts_of_records() {
-    let scratch = Recording::server().save();
+    let scratch = Story::server().save();
     let header = report(&scratch, "--header-only");
-    for line in ["# hostname : example\n", "# cmdline : dwell record server\n", "= offcpu-time,"] {
+    for line in ["# hostname : example\n", "# cmdline : dwell record\n", "= offcpu-time,"] {
         assert!(header.contains(line), "{header}");
     }
     assert!(rows(&header).is_empty());
@@ -159,14 +186,14 @@ fn the_header_and_the_counts_of_records() {
 
 #[test]
 fn no_samples_is_no_error() {
-    let outcome = Recording::new().save().dwell("report").succeeds();
+    let outcome = Story::new().save().dwell("report").succeeds();
     assert_eq!(outcome.stderr.matches("no samples").count(), 1, "{outcome}");
     assert!(rows(&outcome.stdout).is_empty());
 }
 
 #[test]
 fn mistakes_are_named() {
-    let scratch = Recording::server().save();
+    let scratch = Story::server().save();
     scratch.dwell("report -s colour").fails_with("the keys are comm, pid");
     scratch.dwell("report -g sideways").fails_with("unknown word 'sideways'");
     scratch.dwell("report --percent-limit 200").fails_with("from 0 to 100");

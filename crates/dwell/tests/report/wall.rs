@@ -3,11 +3,11 @@
 use dwell_format::attr::{kind, software};
 use dwell_testkit::Run;
 
-use crate::fixture::{MS, PID, Recording, Spent, report, rows};
+use crate::fixture::{MS, PID, Spent, Story, report, rows};
 
 #[test]
 fn threads_come_first_and_then_one_tree() {
-    let text = report(&Recording::server().save(), "--wall --no-inline -q");
+    let text = report(&Story::server().save(), "--wall --no-inline -q");
     let expected = "
      3.040 s     1.000 s     2.000 s   40.000 ms      100      100  server
   850.000 ms  250.000 ms  600.000 ms           -      100      101  worker
@@ -36,7 +36,7 @@ fn threads_come_first_and_then_one_tree() {
 
 #[test]
 fn states_tell_sleeps_apart() {
-    let text = report(&Recording::server().save(), "--wall -s state -g none -t ,");
+    let text = report(&Story::server().save(), "--wall -s state -g none -t ,");
     assert_eq!(
         rows(&text)[3..],
         [
@@ -50,37 +50,37 @@ fn states_tell_sleeps_apart() {
 
 #[test]
 fn idle_threads_hide_no_branch() {
-    let mut recording = Recording::server();
+    let mut story = Story::server();
     for tid in 1000..2000 {
-        recording.thread(tid, b"server");
-        recording.spend(tid, Spent::Asleep, "start idle", 3000 * MS);
+        story.thread(tid, b"server");
+        story.spend(tid, Spent::Asleep, "start idle", 3000 * MS);
     }
-    let text = report(&recording.save(), "--wall");
+    let text = report(&story.save(), "--wall");
     assert!(rows(&text)[0].ends_with("100 100 server"), "{text}");
     assert!(text.contains("`- descend"), "{text}");
 }
 
 #[test]
 fn a_cut_stack_hangs_under_truncated() {
-    let mut recording = Recording::new();
-    recording.spend(PID, Spent::Asleep, "start fetch", 5 * MS);
-    recording.spend(PID, Spent::Asleep, "[truncated] descend fetch", 2 * MS);
+    let mut story = Story::new();
+    story.spend(PID, Spent::Asleep, "start fetch", 5 * MS);
+    story.spend(PID, Spent::Asleep, "[truncated] descend fetch", 2 * MS);
     assert_eq!(
-        rows(&report(&recording.save(), "--wall -g folded"))[2..],
+        rows(&report(&story.save(), "--wall -g folded"))[2..],
         ["5.000ms start;fetch", "2.000ms [truncated];descend;fetch"]
     );
 }
 
 #[test]
 fn without_a_time_event_it_says_what_to_record() {
-    let mut recording = Recording::new();
-    recording.events.truncate(1);
-    recording.spend(PID, Spent::Running, "start", 1);
-    let running_only = recording.save().dwell("report --wall").succeeds();
+    let mut story = Story::new();
+    story.recording.events.truncate(1);
+    story.spend(PID, Spent::Running, "start", 1);
+    let running_only = story.save().dwell("report --wall").succeeds();
     assert!(running_only.stderr.contains("record with --off-cpu"), "{running_only}");
 
-    assert!(recording.events[0].attr.is_software(software::CPU_CLOCK));
-    recording.events[0].attr.kind = kind::HARDWARE;
-    recording.events[0].name = "cycles".into();
-    recording.save().dwell("report --wall").fails_with("dwell record --off-cpu");
+    assert!(story.recording.events[0].attr.is_software(software::CPU_CLOCK));
+    story.recording.events[0].attr.kind = kind::HARDWARE;
+    story.recording.events[0].name = "cycles".into();
+    story.save().dwell("report --wall").fails_with("dwell record --off-cpu");
 }

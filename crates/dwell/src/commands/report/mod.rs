@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use dwell_analysis::report::{EventKind, NodeKey, Site, SortKey, Stacks, View, choose_views};
-use dwell_analysis::{Detail, Filter, Places, Profile, Session};
+use dwell_analysis::{Detail, Filter, Places, Profile, Session, Times};
 use dwell_format::Event;
 use dwell_format::attr::{field, kind, software};
 use dwell_format::offcpu::TimeKind;
@@ -73,8 +73,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let keep_site = &|site: &Site| passes(&args, &places, site);
     let report = Report { args: &args, stacks: &stacks, keep_site, fixed_keys, only_tracepoints };
     views.retain(|view| has_samples(&profile, view));
-    if views.is_empty() && session.summary().sample_count() > 0 {
-        crate::notice("the chosen events have no samples on these CPUs and at these times");
+    let is_narrowed = session.options().filter.times != Times::All;
+    if views.is_empty() && (is_narrowed || session.summary().sample_count() > 0) {
+        crate::notice("no samples match --event, --cpu and --time; --stats counts each event's");
     }
     let outcome = if browses && !views.is_empty() {
         browse(&report, views, &session, &header)

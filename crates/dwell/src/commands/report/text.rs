@@ -54,11 +54,14 @@ fn write_view(report: &Report, view: &View, out: &mut impl Write) -> io::Result<
     let entries: Vec<&Entry> =
         table.entries().iter().filter(|entry| entry.total.period >= least).collect();
     let grid = Grid::new(&plan.columns, &table, &entries);
+    let least = share(base, plan.threshold);
+    if view.is_wall && !args.quiet && plan.graph.style != Style::None && least > 0 {
+        writeln!(out, "# Branches under {} are left out; -g 0 shows all.\n#", Nanoseconds(least))?;
+    }
     out.write_all(layout.titles(&grid).as_bytes())?;
 
     let is_full = args.full_names || layout.separator.is_some();
     let name_width = if is_full { usize::MAX } else { LONGEST_NAME };
-    let least = share(base, plan.threshold);
     let trees = Trees { table: &table, plan: &plan, grid: &grid, scale, least, name_width };
     let text_of = |entry: &&Entry| {
         let cell = |column: &Column| {
