@@ -76,7 +76,8 @@ fn the_rows_of_each_corpus_file_add_up() {
         let sum = |column: usize| -> u64 {
             rows.iter().map(|row| row.split(',').nth(column).unwrap().parse::<u64>().unwrap()).sum()
         };
-        assert_eq!((sum(0), sum(1)), (file.samples, file.period_sum), "{}", file.name);
+        assert_eq!(sum(0), file.samples, "{}", file.name);
+        assert!(file.period_sum.is_none_or(|period| period == sum(1)), "{}", file.name);
     }
 }
 
