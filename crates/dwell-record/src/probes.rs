@@ -43,14 +43,6 @@ impl Probes {
         target: &Target,
         command: Option<u32>,
     ) -> Result<Self, Error> {
-        if let Some(spec) =
-            specs.iter().find(|spec| !rings.iter().any(|ring| spec.runs_on(ring.cpu)))
-        {
-            return Err(Error::Unsupported(format!(
-                "{} exists on none of the CPUs chosen",
-                spec.name
-            )));
-        }
         let mut probes = Self::default();
         match (&target.tasks, command) {
             (Tasks::All, _) => probes.open_on(specs, rings, |_, cpu| Place::Cpu(cpu))?,
@@ -133,10 +125,9 @@ impl Probes {
         for ring in rings {
             let mut leader = None;
             for (event, spec) in specs.iter_mut().enumerate() {
-                if spec.grouping != Grouping::Member {
-                    leader = None;
-                }
-                if !spec.runs_on(ring.cpu) {
+                let is_member = spec.grouping == Grouping::Member;
+                leader = leader.filter(|_| is_member);
+                if !spec.runs_on(ring.cpu) || is_member && leader.is_none() {
                     continue;
                 }
                 let fd = open_in_group(

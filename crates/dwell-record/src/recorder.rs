@@ -9,7 +9,7 @@ use dwell_format::attr::flag;
 use dwell_format::{Event, Events, Features, WriteOptions, Writer};
 use dwell_kernel::event::{self, Sysfs};
 use dwell_kernel::system;
-use dwell_kernel::target::{Lifetime, Target, Tasks};
+use dwell_kernel::target::{Lifetime, Target, Tasks, Wake};
 use dwell_symbols::{Cache, Library};
 
 use crate::cgroups::CgroupNames;
@@ -29,8 +29,11 @@ use crate::{CallGraph, Clock, Error, Notify, Options, Output, Summary, header};
 
 /// The longest that a record waits in a ring.
 const PASS_INTERVAL: Duration = Duration::from_millis(100);
-/// An exec comes as a burst of records, and each would wake us.
-const BURST_PAUSE: Duration = Duration::from_millis(1);
+/// Binaries must be opened while their process lives. To be woken for each record would cost the
+/// target an interrupt each time, so we glance at the rings, and more often for a spell after one.
+const CALM_GLANCE: Duration = Duration::from_millis(10);
+const LIVELY_GLANCE: Duration = Duration::from_millis(3);
+const LIVELY_SPELL: Duration = Duration::from_millis(200);
 
 /// A recording that is ready to start: its events are open, and its header is written.
 pub struct Recorder {
@@ -62,6 +65,9 @@ impl Recorder {
         output: Output,
         notify: Notify,
     ) -> Result<Self, Error> {
+        if options.off_cpu.is_some() {
+            dwell_kernel::offcpu::check_support().map_err(offcpu::Error::from)?;
+        }
         let sysfs = Sysfs::host();
         let online =
             system::online_cpus().map_err(|cause| Error::io("list the online CPUs", cause))?;
@@ -108,7 +114,8 @@ impl Recorder {
         };
         let mut scribe = Scribe::new(writer, sources.events.clone(), steps, summary);
         let existing = describe_existing(&plan, target, command, with_kernel, notify);
-        scribe.take_existing(&names.follow(&existing))?;
+        let described = scribe.take_existing(&names.follow(&existing));
+        described.map_err(|cause| Error::io(format!("write {}", output.name), cause))?;
         Ok(Self { sources, output, features, names, scribe, delay: options.delay })
     }
 
@@ -244,27 +251,24 @@ impl Sources {
         }
         lifetime.start()?;
         output.publish()?;
+        let (mut last_pass, mut last_tracking) = (Instant::now(), Instant::now());
         while !pipeline.has_stopped() {
-            let until_start = waiting_since.map(|since| delay.saturating_sub(since.elapsed()));
-            if until_start == Some(Duration::ZERO) {
+            if waiting_since.take_if(|since| since.elapsed() >= delay).is_some() {
                 self.start()?;
-                waiting_since = None;
-                continue;
             }
-            let timeout = until_start.unwrap_or(PASS_INTERVAL).min(PASS_INTERVAL);
+            let glance =
+                if last_tracking.elapsed() < LIVELY_SPELL { LIVELY_GLANCE } else { CALM_GLANCE };
             let wake: Vec<_> =
                 self.rings.descriptors().chain(self.collector.as_ref().map(AsFd::as_fd)).collect();
-            if lifetime.wait_or_wake(Some(timeout), &wake).is_some() {
-                break;
+            match lifetime.wait_or_wake(Some(glance), &wake) {
+                Wake::Ended(_) => break,
+                _ if self.rings.have_tracking() => last_tracking = Instant::now(),
+                Wake::TimedOut if last_pass.elapsed() < PASS_INTERVAL => continue,
+                _ => {}
             }
+            last_pass = Instant::now();
             let batch = self.collector.as_mut().map(Collector::collect).transpose()?;
-            let pass = Pass::read(&mut self.rings, &self.events, self.clock, batch);
-            let may_pause =
-                !pass.tracking.is_empty() && pass.samples.len() < self.rings.sample_bytes / 8;
-            pipeline.send(pass);
-            if may_pause {
-                std::thread::sleep(BURST_PAUSE);
-            }
+            pipeline.send(Pass::read(&mut self.rings, &self.events, self.clock, batch));
         }
         Ok(())
     }

@@ -50,9 +50,8 @@ impl Rings {
         let asked = options.ring_bytes.unwrap_or(0) / 4;
         let (mut sample_bytes, mut tracking_bytes) = (wanted, TRACKING_BYTES.max(asked));
         loop {
-            // Binaries must be opened while their process lives, so one byte wakes us.
-            let mapped = map_all(options, online, tracking_bytes, 1).and_then(|tracking| {
-                let samples = map_all(options, sampled, sample_bytes, sample_bytes / 4)?;
+            let mapped = map_all(options, online, tracking_bytes).and_then(|tracking| {
+                let samples = map_all(options, sampled, sample_bytes)?;
                 Ok(Self { samples, tracking, sample_bytes, shrunk: sample_bytes < wanted })
             });
             match mapped {
@@ -65,7 +64,11 @@ impl Rings {
         }
     }
 
-    /// Each becomes readable when its ring should be drained.
+    pub fn have_tracking(&self) -> bool {
+        self.tracking.iter().any(|cpu| !cpu.ring.is_empty())
+    }
+
+    /// Each becomes readable when its ring is a quarter full.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.tracking.iter().chain(&self.samples).map(|ring| ring.owner.as_fd())
     }
@@ -78,15 +81,10 @@ fn default_size(plan: &Plan, cpus: usize) -> usize {
     ample.min(share.max(ample / 8)).max(SAMPLE_BYTES).next_power_of_two()
 }
 
-fn map_all(
-    options: &Options,
-    cpus: &[u32],
-    bytes: usize,
-    wake_at: usize,
-) -> Result<Vec<CpuRing>, Error> {
+fn map_all(options: &Options, cpus: &[u32], bytes: usize) -> Result<Vec<CpuRing>, Error> {
     let mut attr = sampling::dummy(options);
     attr.flags |= flag::WATERMARK;
-    attr.wakeup_events = u32::try_from(wake_at).unwrap_or(u32::MAX);
+    attr.wakeup_events = u32::try_from(bytes / 4).unwrap_or(u32::MAX);
     let refused = |cause: io::Error| match cause.kind() {
         ErrorKind::PermissionDenied | ErrorKind::OutOfMemory => Error::LockLimit,
         _ => Error::io("map a ring", cause),

@@ -34,6 +34,9 @@ impl Plan {
         if sampled.is_empty() {
             sampled = default_events(options, sysfs, notify)?;
         }
+        if let Some(cpus) = &target.cpus {
+            keep_those_on(cpus, &mut sampled, notify)?;
+        }
         let counts_losses = accepts(|attr| attr.read_format = read_format::LOST);
         let mut leader_reads = false;
         for spec in &mut sampled {
@@ -126,6 +129,27 @@ fn default_events(
         }
     }
     Ok(event::parse("cpu-clock", sysfs)?)
+}
+
+/// On a hybrid CPU, `-C` may choose no core of an event's kind.
+fn keep_those_on(cpus: &[u32], specs: &mut Vec<EventSpec>, notify: Notify) -> Result<(), Error> {
+    let mut leader_stays = true;
+    specs.retain(|spec| {
+        let runs = cpus.iter().any(|&cpu| spec.runs_on(cpu));
+        if spec.grouping != Grouping::Member {
+            leader_stays = runs;
+        }
+        if !runs {
+            notify(&format!("leaving out {}, which none of the chosen CPUs has", spec.name));
+        }
+        runs && leader_stays
+    });
+    if specs.is_empty() {
+        return Err(Error::Unsupported(
+            "the chosen CPUs have none of the events: change -C".into(),
+        ));
+    }
+    Ok(())
 }
 
 fn configure(spec: &mut EventSpec, options: &Options, target: &Target) -> Result<(), Error> {
@@ -284,6 +308,18 @@ mod tests {
         assert_eq!(clock.sample_stack_user, 1008);
         assert_eq!((faults.sample_period, faults.has_flag(flag::FREQ)), (50, false));
         assert!(!faults.samples(field::CALLCHAIN | field::STACK_USER | field::PERIOD));
+    }
+
+    #[test]
+    fn events_of_another_kind_of_core_are_left_out_with_their_groups() {
+        let mut specs = event::parse("{cs,faults},{cpu-clock,task-clock}", &Sysfs::host()).unwrap();
+        (specs[0].cpus, specs[2].cpus) = (Some(vec![0, 1]), Some(vec![2, 3]));
+        keep_those_on(&[3], &mut specs, &|_| {}).unwrap();
+        assert_eq!(
+            Vec::from_iter(specs.iter().map(|spec| &spec.name)),
+            ["cpu-clock", "task-clock"]
+        );
+        assert!(keep_those_on(&[0], &mut specs, &|_| {}).is_err());
     }
 
     #[test]

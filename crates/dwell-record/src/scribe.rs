@@ -1,9 +1,11 @@
 //! Puts records in time order, follows the maps as they change, and writes the file.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dwell_analysis::Machine;
+use dwell_format::offcpu::PLACEHOLDER_TIME;
 use dwell_format::record::{Body, Record, Trailer, kind, records};
 use dwell_format::{Attr, Events, Features, Origin, Sample, Writer};
 
@@ -36,6 +38,7 @@ pub struct Scribe {
     writer: Writer,
     /// As they were opened, with the tracker last.
     events: Arc<Events>,
+    wait_events: Events,
     steps: Steps,
     /// Records past the horizon of their pass.
     held: Vec<u8>,
@@ -50,9 +53,11 @@ pub struct Scribe {
 
 impl Scribe {
     pub fn new(writer: Writer, events: Arc<Events>, steps: Steps, summary: Summary) -> Self {
+        let wait_events = steps.off_cpu.iter().flat_map(Resolver::events).collect();
         let mut scribe = Self {
             writer,
             events,
+            wait_events: Events::new(wait_events).unwrap_or_default(),
             steps,
             held: Vec::new(),
             newest: 0,
@@ -68,13 +73,12 @@ impl Scribe {
     }
 
     /// Takes the records that describe what was there before the start.
-    pub fn take_existing(&mut self, existing: &[u8]) -> Result<(), Error> {
+    pub fn take_existing(&mut self, existing: &[u8]) -> io::Result<()> {
         for body in records(existing).filter_map(|record| Body::parse(record).ok().flatten()) {
             self.apply(&body, 0);
         }
-        self.out.extend_from_slice(existing);
-        self.write(false)?;
-        self.writer.flush().map_err(|cause| Error::writing(&self.summary.name, cause))
+        self.writer.write_records(existing)?;
+        self.writer.flush()
     }
 
     pub fn take(&mut self, pass: Pass) -> Result<(), Error> {
@@ -112,6 +116,11 @@ impl Scribe {
             may_end_round = resolver.take_records(&mut waits);
         }
         self.steps.stacks.render(&outgoing, &mut self.out);
+        for record in records(&waits).filter(|record| record.kind == kind::SAMPLE) {
+            if let Ok(origin) = self.wait_events.origin(record) {
+                self.note_sample_time(origin.time);
+            }
+        }
         self.out.append(&mut waits);
         self.write(may_end_round)
     }
@@ -136,8 +145,7 @@ impl Scribe {
 
     fn admit_sample(&mut self, origin: Origin, record: Record) -> Treatment {
         self.summary.samples += 1;
-        let (first, last) = self.sample_times.unwrap_or((u64::MAX, 0));
-        self.sample_times = Some((first.min(origin.time), last.max(origin.time)));
+        self.note_sample_time(origin.time);
         if let Some(cgroups) = &mut self.steps.cgroups
             && let Ok(sample) = Sample::parse(&self.events[origin.event].attr, record)
         {
@@ -147,6 +155,13 @@ impl Scribe {
         self.steps
             .stacks
             .treatment(origin.event, record, || Some(machine?.space(origin.pid).clone()))
+    }
+
+    fn note_sample_time(&mut self, time: u64) {
+        if time < PLACEHOLDER_TIME {
+            let (first, last) = self.sample_times.unwrap_or((time, time));
+            self.sample_times = Some((first.min(time), last.max(time)));
+        }
     }
 
     fn note(&mut self, record: Record, time: u64, is_tracking: bool) {
@@ -219,7 +234,8 @@ impl Scribe {
             let waits = resolver.summary();
             summary.samples += waits.samples;
             summary.off_cpu_losses = waits.losses();
-        } else if let Some((first, last)) = self.sample_times {
+        }
+        if let Some((first, last)) = self.sample_times {
             features.set_sample_times(first, last);
         }
         summary.bytes =

@@ -39,9 +39,13 @@ impl Ring {
         Ok(Self { base, size, joined: Vec::new() })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.head() == self.tail().load(Ordering::Relaxed)
+    }
+
     /// Visits the records written so far, oldest first, and gives their room back.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) {
-        let head = self.position(offset_of!(ControlPage, data_head)).load(Ordering::Acquire);
+        let head = self.head();
         let mut tail = self.tail().load(Ordering::Relaxed);
         let mut joined = std::mem::take(&mut self.joined);
         while head.wrapping_sub(tail) >= HEADER_SIZE as u64 {
@@ -65,6 +69,10 @@ impl Ring {
         }
         self.joined = joined;
         self.tail().store(head, Ordering::Release);
+    }
+
+    fn head(&self) -> u64 {
+        self.position(offset_of!(ControlPage, data_head)).load(Ordering::Acquire)
     }
 
     fn tail(&self) -> &AtomicU64 {

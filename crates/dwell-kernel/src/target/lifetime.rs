@@ -67,6 +67,13 @@ pub enum End {
     TargetExited,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    Ended(End),
+    Readable,
+    TimedOut,
+}
+
 /// The span of one observation. A command alone sets it, if there is one.
 pub struct Lifetime<'a> {
     signals: &'a StopSignals,
@@ -107,38 +114,38 @@ impl<'a> Lifetime<'a> {
 
     /// Blocks until the end, or returns `None` after `timeout`.
     pub fn wait(&mut self, timeout: Option<Duration>) -> Option<End> {
-        self.wait_or_wake(timeout, &[])
+        match self.wait_or_wake(timeout, &[]) {
+            Wake::Ended(end) => Some(end),
+            Wake::Readable | Wake::TimedOut => None,
+        }
     }
 
-    /// Like [`Self::wait`], but also returns `None` once any of `wake` is readable.
-    pub fn wait_or_wake(&mut self, timeout: Option<Duration>, wake: &[BorrowedFd]) -> Option<End> {
+    /// Like [`Self::wait`], but also returns once any of `wake` is readable.
+    pub fn wait_or_wake(&mut self, timeout: Option<Duration>, wake: &[BorrowedFd]) -> Wake {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
             if let Some(end) = self.ended() {
-                return Some(end);
+                return Wake::Ended(end);
             }
             let mut left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
-            if left.is_some_and(|left| left.is_zero()) {
-                return None;
-            }
             let mut watched = wake.to_vec();
             watched.push(self.signals.wake.as_fd());
             match &self.watch {
                 Watch::Command(workload) => watched.push(workload.as_fd()),
-                // All must exit, so one at a time is enough.
                 Watch::Processes(running) => watched.extend(running.last().map(AsFd::as_fd)),
-                Watch::Threads(_) => {
-                    left = Some(left.map_or(THREAD_CHECK, |l| l.min(THREAD_CHECK)))
-                }
+                Watch::Threads(_) => left = Some(left.unwrap_or(THREAD_CHECK).min(THREAD_CHECK)),
                 Watch::Nothing => {}
             }
-            if first_readable(&watched, left).is_some_and(|index| index < wake.len()) {
-                return self.ended();
+            match first_readable(&watched, left) {
+                Some(index) if index < wake.len() => return Wake::Readable,
+                Some(_) => self.signals.forget_wakeups(),
+                None if deadline.is_some_and(|end| end <= Instant::now()) => return Wake::TimedOut,
+                None => {}
             }
-            self.signals.forget_wakeups();
         }
     }
 
+    /// All of a target must exit, so it is enough to look at one at a time.
     fn ended(&mut self) -> Option<End> {
         if let Some(signal) = self.signals.received() {
             return Some(End::Signal(signal));
@@ -150,7 +157,10 @@ impl<'a> Lifetime<'a> {
                 running.is_empty().then_some(End::TargetExited)
             }
             Watch::Threads(running) => {
-                running.retain(|&(tid, started)| procfs::start_time(tid) == Some(started));
+                while running
+                    .pop_if(|(tid, born)| procfs::start_time(*tid) != Some(*born))
+                    .is_some()
+                {}
                 running.is_empty().then_some(End::TargetExited)
             }
             Watch::Nothing => None,

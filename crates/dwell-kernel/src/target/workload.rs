@@ -52,6 +52,8 @@ impl Workload {
         // SAFETY: the child runs only `hold_then_exec`, which neither allocates nor takes a lock,
         // and `argv` is a null-terminated list of C strings that outlive the call.
         let pid = unsafe {
+            // Were it ignored, the kernel would discard the command's status.
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             let pid = libc::fork();
             if pid == 0 {
                 libc::close(go.as_raw_fd());

@@ -1,38 +1,44 @@
 //! Copies files into the cache, on a thread of its own because a large one takes seconds.
 
 use std::fs::File;
+use std::io;
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Sender, unbounded};
-use dwell_symbols::{Cache, Source};
+use dwell_symbols::{Cache, Error, Source};
 
 pub struct Keeper {
-    files: Sender<(Source, File)>,
+    files: Sender<(Source, io::Result<File>)>,
     /// Gives the first failure.
     worker: JoinHandle<Option<String>>,
 }
 
 impl Keeper {
     pub fn start(cache: Cache, recording_id: [u8; 16], with_kernel: bool) -> Self {
-        let (files, queue) = unbounded::<(Source, File)>();
+        let (files, queue) = unbounded::<(Source, io::Result<File>)>();
         let worker = thread::spawn(move || {
-            let mut failure = cache.store_vdso().err();
+            let mut failure = None;
+            let mut note = |error: Option<String>| failure = failure.take().or(error);
+            let message = |outcome: Result<(), Error>| outcome.err().map(|error| error.to_string());
+            note(message(cache.store_vdso()));
             if with_kernel {
-                failure = failure.or(cache.store_kernel(&recording_id).err());
+                note(message(cache.store_kernel(&recording_id)));
             }
             for (source, file) in queue {
-                failure = failure.or(cache.store(&recording_id, &source, &file).err());
+                note(match file {
+                    Ok(file) => message(cache.store(&recording_id, &source, &file)),
+                    Err(error) => Some(error.to_string()),
+                });
             }
-            failure.or(cache.trim().err()).map(|error| error.to_string())
+            note(message(cache.trim()));
+            failure
         });
         Self { files, worker }
     }
 
     pub fn keep(&self, source: Source, file: &File) {
-        if let Ok(file) = file.try_clone() {
-            // The worker outlives the sender, unless it has panicked, which `finish` passes on.
-            let _ = self.files.send((source, file));
-        }
+        // The worker outlives the sender, unless it has panicked, which `finish` passes on.
+        let _ = self.files.send((source, file.try_clone()));
     }
 
     /// Waits for the copies, and gives the first failure.

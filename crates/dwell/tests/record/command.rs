@@ -35,6 +35,14 @@ fn the_status_is_the_commands() {
 }
 
 #[test]
+fn the_status_survives_a_parent_that_ignores_its_children() {
+    assert_eq!(
+        Scratch::new().sh("trap '' CHLD; exec dwell record sh -c 'exit 5'").outcome().code,
+        5
+    );
+}
+
+#[test]
 fn the_command_keeps_its_flags_its_input_and_its_limits() {
     let script =
         "ulimit -Sn 700; echo in | dwell record -q sh -c 'cat; ulimit -Sn; nice; echo $0' -g; nice";

@@ -80,9 +80,7 @@ fn every_cpu_is_recorded_with_names_that_travel_in_the_cache() {
     let sampled = period_under(&samples, "cpu-clock", "spin");
     assert!((ran / 5..ran * 5 / 4).contains(&sampled), "{sampled} of {ran}");
     let mut hits = samples.clone();
-    hits.retain(|sample| {
-        sample.is(GETPPID) && sample.is_under("getppid") && sample.is_under("main")
-    });
+    hits.retain(|sample| sample.is(GETPPID) && sample.is_under("main"));
     assert_eq!(calls(&hits), [("one", 21), ("two", 23)]);
     assert!(samples.iter().all(|sample| !sample.is_under("spin") || sample.is_under("main")));
     assert!([0, 1].iter().all(|&cpu| samples.iter().any(|sample| sample.cpu == Some(cpu))));

@@ -4,7 +4,7 @@ use dwell_testkit::*;
 
 use crate::{count_under, number_before, samples, scratch, spin_with};
 
-const SECRET: &str = "a secret that lies on the stack, in the environment";
+const SECRET: &str = "a secret that lies on the stack";
 
 fn holds_secret(file: &[u8]) -> bool {
     file.windows(SECRET.len()).any(|window| window == SECRET.as_bytes())
@@ -13,21 +13,18 @@ fn holds_secret(file: &[u8]) -> bool {
 #[test]
 fn dwarf_stacks_are_whole_and_small() {
     let s = Scratch::new();
-    let run = s
-        .dwell("record -e cpu-clock --call-graph dwarf")
-        .arg(workload("waits"))
-        .env("SECRET", SECRET)
-        .succeeds();
+    let run = s.dwell("record -e cpu-clock --call-graph dwarf").arg(workload("waits")).succeeds();
     let (samples, file) = (samples(&s), s.read("perf.data"));
     assert!(10 * count_under(&samples, "main") > 9 * samples.len());
     assert!(file.len() < 800 * samples.len());
-    assert!(!holds_secret(&file));
     crate::assert_time(&samples, &run.stdout, "burn_cpu", 10.0);
 }
 
 #[test]
-fn kept_stacks_are_unwound_by_the_reader_and_by_perf() {
+fn stack_memory_is_stored_only_on_request_and_then_unwound_by_the_reader_and_by_perf() {
     let s = scratch();
+    s.dwell("record --call-graph dwarf ./spin 20").env("SECRET", SECRET).succeeds();
+    assert!(!holds_secret(&s.read("perf.data")));
     s.dwell("record -e cpu-clock --keep-stacks ./spin 50").env("SECRET", SECRET).succeeds();
     assert!(holds_secret(&s.read("perf.data")));
     let whole = |samples: &[ScriptSample]| {

@@ -172,6 +172,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let workload = workload.transpose()?;
     let command = workload.as_ref().map(Workload::pid);
     let recorder = Recorder::prepare(&options, &target, command, output, &notify)?;
+    ensure!(signals.received().is_none(), "interrupted before the recording began");
     let mut lifetime = Lifetime::new(&target, workload, &signals);
     let summary = recorder.run(&mut lifetime, &notify);
     if let Some(summary) =

@@ -37,6 +37,10 @@ volatile long calls;
 
 int main(int argc, char **argv) {
     const char *depth = getenv("DEPTH");
+    // Something to find in a copy of the stack.
+    char note[64];
+    snprintf(note, sizeof note, "%s", getenv("SECRET") ?: "");
+    __asm__ volatile("" : : "r"(note) : "memory");
     descend(depth ? atoi(depth) : 0, atoll(argv[1]) * 1000000);
     for (long left = argc > 2 ? atol(argv[2]) : 0; left > 0; left--) {
         getppid();
