@@ -57,6 +57,7 @@ pub struct Session {
     options: Options,
     library: Arc<Library>,
     index: Option<Index>,
+    expects_symbols: bool,
     times: Vec<RangeInclusive<u64>>,
     reader: Option<Reader>,
     summary: Summary,
@@ -89,6 +90,7 @@ impl Session {
             header,
             options,
             library,
+            expects_symbols: false,
             times: Vec::new(),
             reader: Some(reader),
             dsos: Vec::new(),
@@ -119,11 +121,11 @@ impl Session {
         &self.library
     }
 
-    /// For a command that learns from the header what it will show: drops inlines unless it
-    /// `shows_inlines`, and finds source lines if it `shows_lines`.
-    pub fn narrow_naming(&mut self, shows_inlines: bool, shows_lines: bool) {
-        self.options.inlines &= shows_inlines;
-        self.options.lines = shows_lines;
+    /// For a command that learns from the header what it will show of frames.
+    pub fn expect_to_show(&mut self, symbols: bool, inlines: bool, lines: bool) {
+        self.expects_symbols = symbols;
+        self.options.inlines &= inlines;
+        self.options.lines = lines;
     }
 
     /// The times of the first and the last sample. May take a pass of its own.
@@ -174,6 +176,7 @@ impl Session {
 
     /// Adds the samples up.
     pub fn profile(&mut self, detail: Detail) -> Result<Profile, Error> {
+        self.expects_symbols = true;
         let result = self.add_up(detail);
         self.report(Progress::Finished);
         let profile = result?;
@@ -292,6 +295,8 @@ impl Session {
             .build_ids()
             .into_iter()
             .for_each(|entry| machine.learn_build_id(entry));
+        let samples_kernel = events.iter().any(|event| !event.attr.has_flag(flag::EXCLUDE_KERNEL));
+        machine.preloads_kernel = self.expects_symbols && samples_kernel && self.options.jobs > 1;
         let budget = if self.options.is_cramped { 0 } else { pipeline::MEMORY_BUDGET };
         let mut skim = Skim::new(
             Sorter::new(reader, plan, budget),

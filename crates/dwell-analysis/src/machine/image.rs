@@ -40,6 +40,14 @@ impl Image {
         Self { id: 0, dso: Arc::new(dso), names: Names::None, source: None }
     }
 
+    /// /proc/kallsyms is slow to read, and every worker would wait for the one that reads it.
+    pub fn preload_if_running_kernel(&self) {
+        let is_running = dwell_symbols::kernel_build_id().is_some_and(|id| id == self.dso.build_id);
+        if let Some(binary) = self.binary().filter(|_| is_running).cloned() {
+            rayon::spawn(move || binary.preload());
+        }
+    }
+
     #[inline]
     pub fn binary(&self) -> Option<&Arc<Binary>> {
         match &self.names {

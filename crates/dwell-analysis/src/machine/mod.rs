@@ -45,6 +45,8 @@ pub struct Machine {
     exits: VecDeque<(i32, u64)>,
     kept_exits: usize,
     exec_clears_maps: bool,
+    /// Whether to start loading the running kernel's symbols as soon as it is mapped.
+    pub(crate) preloads_kernel: bool,
     /// Numbers both versions of spaces and exits.
     counter: u64,
 }
@@ -63,6 +65,7 @@ impl Machine {
             exits: VecDeque::new(),
             kept_exits: if keeps_every_thread { usize::MAX } else { KEPT_EXITS },
             exec_clears_maps: false,
+            preloads_kernel: false,
             counter: 0,
         }
     }
@@ -211,6 +214,11 @@ impl Machine {
 
     fn map_kernel(&mut self, mmap: &Mmap<'_>) {
         let Some(image) = self.catalog.kernel(mmap) else { return };
+        if matches!(image.source, Some(Source::Kernel { .. }))
+            && std::mem::take(&mut self.preloads_kernel)
+        {
+            image.preload_if_running_kernel();
+        }
         let is_unbounded = mmap.start == 0 && mmap.length == 0;
         let end = if is_unbounded { u64::MAX } else { mmap.start.saturating_add(mmap.length) };
         insert(&mut self.kernel, Map { start: mmap.start, end, bias: 0, image }, &mut self.counter);

@@ -64,7 +64,7 @@ pub(crate) fn run<Worker: Send, Out: Default + Send, E: Send>(
         has_room: Condvar::new(),
         deliver: Mutex::new(deliver),
         // Outputs of no size cost nothing to hold, so a slow batch need not stall the others.
-        window: if size_of::<Out>() == 0 { usize::MAX } else { 2 * jobs + 8 },
+        window: if size_of::<Out>() == 0 { usize::MAX } else { 2 * jobs + 4 },
     };
     let job = || {
         let _guard = StopOnPanic(&shared.queue, &shared.has_room);

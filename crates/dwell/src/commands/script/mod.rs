@@ -78,10 +78,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (header, filter) = (session.header().clone(), session.options().filter.clone());
     let printer = Printer::new(&header, &args.fields, args.hide_call_graph, args.ns);
     let printed = printer.fields();
-    session.narrow_naming(
-        printer.shows_stacks(),
-        printed.iter().any(|fields| fields.has(Field::Srcline)),
-    );
+    let prints = |field| printed.iter().any(|fields| fields.has(field));
+    session.expect_to_show(prints(Field::Sym), printer.shows_stacks(), prints(Field::Srcline));
     fields::warnings(&args.fields, &printed).iter().for_each(crate::notice);
     for event in printer.unformatted() {
         let name = &header.events[event].name;
