@@ -18,6 +18,9 @@ use crate::system::{self, Capability};
 
 const FEATURE: &str = "--off-cpu";
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
+/// Until this release the tracepoints of the lock on a process's maps format a cgroup's path, under
+/// a global lock, at every page fault. The exit from system calls is then the cheaper hook.
+const CHEAP_MAP_LOCK_KERNEL: (u32, u32) = (6, 14);
 /// So many threads' stacks fit in the smallest ring, whatever their size.
 const THREADS_BETWEEN_DRAINS: usize = 32;
 
@@ -94,7 +97,10 @@ impl Tracer {
             programs.on_switch.attach()?,
         ];
         if !settings.frame_pointers_only {
-            hooks.push(programs.on_syscall_exit.attach()?);
+            let is_cheap = version(&system::kernel_release()) >= Some(CHEAP_MAP_LOCK_KERNEL);
+            let hook =
+                if is_cheap { &programs.on_maps_unlocked } else { &programs.on_syscall_exit };
+            hooks.push(hook.attach()?);
         }
         iterate(&mark_targets, || ())?;
 

@@ -58,7 +58,7 @@ static __noinline int switch_out(void *context, struct thread *thread, struct ta
     u32 cpu = bpf_get_smp_processor_id();
     if (!counts(thread, task, cpu)) return 0;
     thread->wait.key.state = state_of(state);
-    capture_user_stack(thread, task);
+    capture_user_stack(thread, task, thread->memory);
     if (thread->wait.key.state == STATE_UNINTERRUPTIBLE) capture_own_kernel_stack(context, thread);
     begin_wait(thread, task, cpu, now);
     return 0;
@@ -91,18 +91,21 @@ int BPF_PROG(on_new_task, struct task_struct *child, u64 clone_flags) {
     }
     struct thread *thread = follow(child);
     if (!thread) return 0;
-    if (!(clone_flags & CLONE_VM)) forget_rules(child);
+    if (clone_flags & CLONE_VM)
+        thread->memory = memory_of(child);
+    else
+        enter_new_space(thread, child);
 
     u32 cpu = bpf_get_smp_processor_id();
     if (!counts(thread, child, cpu)) return 0;
     struct pt_regs *parent_regs = (struct pt_regs *)bpf_task_pt_regs(parent);
     struct pt_regs *child_regs = (struct pt_regs *)bpf_task_pt_regs(child);
-    if (!has_user_stack(child))
+    if (!has_user_stack(child, child_regs))
         clear_stack(thread, END_COMPLETE);
     else if (user_sp(child_regs) == user_sp(parent_regs) && visible_id(parent))
-        capture_user_stack(thread, parent);
+        capture_user_stack(thread, parent, memory_of(parent));
     else
-        keep_only_pc(thread, child, END_COMPLETE);
+        keep_only_pc(thread, child_regs, END_COMPLETE);
     thread->wait.key.state = STATE_PREEMPTED;
     begin_wait(thread, child, cpu, bpf_ktime_get_ns());
     return 0;
@@ -113,19 +116,18 @@ int BPF_PROG(on_exec, struct task_struct *task) {
     struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
     if (!thread) return 0;
     thread->awaits_exec = false;
-    forget_rules(task);
+    enter_new_space(thread, task);
     return 0;
 }
 
 // Rules must die before the new code can wait, which is sooner than user space hears of it.
 // Any thread may remap, followed or not.
-SEC("tp_btf/sys_exit")
-int BPF_PROG(on_syscall_exit, struct pt_regs *regs) {
+static __always_inline int notice_remapping(struct pt_regs *regs) {
     long number = syscall_number(regs);
     if (number != SYSCALL_MMAP && number != SYSCALL_MUNMAP && number != SYSCALL_MPROTECT && number != SYSCALL_MREMAP)
         return 0;
     struct task_struct *task = bpf_get_current_task_btf();
-    struct space_slot *slot = space_slot(task);
+    struct space_slot *slot = space_slot(memory_of(task));
     if (!slot) return 0;
     u64 executable_pages = task->mm->exec_vm;
     bool adds_code = number == SYSCALL_MMAP && third_argument(regs) & PROT_EXEC;
@@ -135,6 +137,17 @@ int BPF_PROG(on_syscall_exit, struct pt_regs *regs) {
     if (adds_code || may_move_code || drops_code) __sync_fetch_and_add(&slot->generation, 1);
     slot->executable_pages = executable_pages;
     return 0;
+}
+
+// User space attaches one of these two, whichever is cheaper on its kernel.
+SEC("tp_btf/sys_exit")
+int BPF_PROG(on_syscall_exit, struct pt_regs *regs) {
+    return notice_remapping(regs);
+}
+
+SEC("tp_btf/mmap_lock_released")
+int BPF_PROG(on_maps_unlocked) {
+    return notice_remapping((struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf()));
 }
 
 // Runs in the recorder, so it also learns which process and which PID namespace that is.
@@ -151,7 +164,7 @@ int mark_targets(struct bpf_iter__task *context) {
     struct thread *thread = follow(task);
     if (!thread) return 0;
     thread->awaits_exec = scope == SCOPE_COMMAND;
-    forget_rules(task);
+    enter_new_space(thread, task);
     return 0;
 }
 
@@ -173,11 +186,11 @@ int open_waits(struct bpf_iter__task *context) {
     thread->found_cpu = cpu;
     thread->found_state = state_of(task->__state);
     thread->found_end = END_COMPLETE;
-    if (has_user_stack(task)) {
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+    if (has_user_stack(task, regs)) {
         struct copy_request request = {.thread = thread, .task = task, .is_found = true};
-        struct cursor cursor = {.space = space_of(task)};
-        place_cursor(&cursor, task);
-        struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+        struct cursor cursor = {.space = space_of(thread->memory)};
+        place_cursor(&cursor, regs);
         if (is_64_bit(regs))
             thread->found_end = send_stack(&request, &cursor) ? END_FOUND : END_LOST;
         else

@@ -60,6 +60,8 @@ struct thread {
     // The tid in the initial namespace for which wait.key holds the ids.
     u32 global_tid;
     u64 checked_cgroup;
+    // A hash of the address of its mm_struct.
+    u64 memory;
     struct cursor cursor;
     struct wait_header wait;
     u64 frames[MAX_USER_FRAMES + MAX_KERNEL_FRAMES];

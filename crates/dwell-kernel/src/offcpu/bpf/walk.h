@@ -1,19 +1,25 @@
 // Walks a user stack by the rules that user space has learnt from earlier copies.
 #pragma once
 
-static __always_inline struct space_slot *space_slot(struct task_struct *task) {
-    u32 index = mix((u64)BPF_CORE_READ(task, mm)) >> (64 - SPACE_SLOT_BITS);
+static __always_inline u64 memory_of(struct task_struct *task) {
+    return mix((u64)BPF_CORE_READ(task, mm));
+}
+
+static __always_inline struct space_slot *space_slot(u64 memory) {
+    u32 index = memory >> (64 - SPACE_SLOT_BITS);
     return bpf_map_lookup_elem(&spaces, &index);
 }
 
 // Names the code that a process has mapped. Rules are kept under it, and die when it changes.
-static __always_inline u64 space_of(struct task_struct *task) {
-    struct space_slot *slot = space_slot(task);
-    return mix(mix((u64)BPF_CORE_READ(task, mm)) + (slot ? slot->generation : 0));
+static __always_inline u64 space_of(u64 memory) {
+    struct space_slot *slot = space_slot(memory);
+    return mix(memory + (slot ? slot->generation : 0));
 }
 
-static __always_inline void forget_rules(struct task_struct *task) {
-    struct space_slot *slot = space_slot(task);
+// The kernel may have put the new address space where an old one was.
+static __always_inline void enter_new_space(struct thread *thread, struct task_struct *task) {
+    thread->memory = memory_of(task);
+    struct space_slot *slot = space_slot(thread->memory);
     if (!slot) return;
     __sync_fetch_and_add(&slot->generation, 1);
     slot->executable_pages = task->mm->exec_vm;
@@ -98,8 +104,7 @@ static long walk_frame(u64 depth, struct walk *walk) {
     return end_walk(thread, rule.return_offset ? END_COMPLETE : END_CUT);
 }
 
-static __always_inline void place_cursor(struct cursor *cursor, struct task_struct *task) {
-    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+static __always_inline void place_cursor(struct cursor *cursor, struct pt_regs *regs) {
     cursor->pc = user_pc(regs);
     cursor->sp = user_sp(regs);
     cursor->fp = user_fp(regs);
@@ -109,8 +114,7 @@ static __always_inline void place_cursor(struct cursor *cursor, struct task_stru
 }
 
 // Kernel threads and io_uring's workers have none, nor has a process in the midst of exec.
-static __always_inline bool has_user_stack(struct task_struct *task) {
-    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+static __always_inline bool has_user_stack(struct task_struct *task, struct pt_regs *regs) {
     return task->mm->end_code && user_pc(regs);
 }
 
@@ -122,25 +126,24 @@ static __always_inline void clear_stack(struct thread *thread, enum stack_end en
     thread->wait.end = end;
 }
 
-static __always_inline void keep_only_pc(struct thread *thread, struct task_struct *task, enum stack_end end) {
-    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+static __always_inline void keep_only_pc(struct thread *thread, struct pt_regs *regs, enum stack_end end) {
     clear_stack(thread, end);
     thread->frames[0] = user_pc(regs);
     thread->wait.user_frames = 1;
-    thread->wait.key.stack = mix(space_of(task) ^ thread->frames[0]);
+    thread->wait.key.stack = mix(space_of(thread->memory) ^ thread->frames[0]);
 }
 
 // Gives the thread's wait the user stack of `task`, which must be the running task.
-static __always_inline void capture_user_stack(struct thread *thread, struct task_struct *task) {
+static __always_inline void capture_user_stack(struct thread *thread, struct task_struct *task, u64 memory) {
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
     struct cursor *cursor = &thread->cursor;
     struct walk walk = {thread};
     clear_stack(thread, END_COMPLETE);
-    if (!has_user_stack(task)) return;
-    if (!is_64_bit(regs)) return keep_only_pc(thread, task, END_CUT);
+    if (!has_user_stack(task, regs)) return;
+    if (!is_64_bit(regs)) return keep_only_pc(thread, regs, END_CUT);
 
-    place_cursor(cursor, task);
-    cursor->space = thread->wait.key.stack = space_of(task);
+    place_cursor(cursor, regs);
+    cursor->space = thread->wait.key.stack = space_of(memory);
     thread->wait.end = END_CUT;
     bpf_loop(MAX_USER_FRAMES, walk_frame, &walk, 0);
     // Nothing marks the end of a chain of frame pointers but its breaking off.
@@ -151,7 +154,7 @@ static __always_inline void capture_user_stack(struct thread *thread, struct tas
     bool is_resumed = cursor->sp - user_sp(regs) > MAX_COPY_BYTES / 4;
     if (!is_resumed) {
         thread->wait.user_frames = 0;
-        place_cursor(cursor, task);
+        place_cursor(cursor, regs);
     }
     struct copy_request request = {.thread = thread, .task = task, .is_resumed = is_resumed};
     if (!send_stack(&request, cursor)) thread->wait.end = END_LOST;
