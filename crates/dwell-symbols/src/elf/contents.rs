@@ -189,7 +189,7 @@ fn xz_size(stream: &[u8]) -> Option<u64> {
         loop {
             let (header, packed, inflated) = match byte(at)? {
                 0 => break,
-                ..0x80 => (3, length(at + 1)?, length(at + 1)?),
+                1..0x80 => (3, length(at + 1)?, length(at + 1)?),
                 kind => (
                     5 + usize::from(kind >= 0xc0),
                     length(at + 3)?,

@@ -63,6 +63,9 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             }
             Rule::Table(_, row) => self.step_by_row(row)?,
             Rule::Signal => self.step_over_signal()?,
+            // Register 0 holds the system call's result, which is 0 in the child.
+            Rule::Cloning if self.registers.get(0) == Some(0) => return Err(End::Complete),
+            Rule::Cloning => self.step_by_row(&Row::at_entry(self.machine))?,
             Rule::FramePointer => self.step_by_frame_pointer()?,
             Rule::Outermost => return Err(End::Complete),
             Rule::Unknown => return Err(End::Failed),

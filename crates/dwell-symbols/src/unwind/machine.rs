@@ -30,6 +30,8 @@ pub(super) struct Description {
     pub address_mask: u64,
     /// The code that returns from a signal handler.
     pub sigreturn: &'static [u8],
+    /// System calls that start a thread, where glibc leaves a gap in its tables.
+    pub clones: &'static [&'static [u8]],
     /// Where the interrupted registers start, from the stack pointer of that code, and their order.
     pub signal_registers: (u64, &'static [u8]),
 }
@@ -50,6 +52,8 @@ const X86_64: Description = Description {
     address_mask: u64::MAX,
     // mov $15, %rax; syscall
     sigreturn: &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
+    // mov $56 or $435, %eax; syscall
+    clones: &[&[0xb8, 0x38, 0, 0, 0, 0x0f, 0x05], &[0xb8, 0xb3, 0x01, 0, 0, 0x0f, 0x05]],
     signal_registers: (40, &[8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, PC]),
 };
 
@@ -70,6 +74,7 @@ const AARCH64: Description = Description {
     address_mask: (1 << 48) - 1,
     // mov x8, #139; svc #0
     sigreturn: &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4],
+    clones: &[],
     // After siginfo, the head of ucontext and the fault address.
     signal_registers: (128 + 176 + 8, AARCH64_ORDER),
 };

@@ -1,5 +1,7 @@
 //! How to get from a frame to its caller, and how that is found for an address.
 
+use std::ops::Range;
+
 use super::machine::Description;
 use crate::binary::{Binary, Kind};
 use crate::elf::Elf;
@@ -7,12 +9,16 @@ use crate::image::Image;
 
 /// The dynamic linker's entry code has no tables, and is about this long.
 const ENTRY_CODE_SIZE: u64 = 0x40;
+/// From the start of a `clone` system call to the parent's return.
+const CLONE_CODE_SIZE: u64 = 20;
 
 pub(super) enum Rule {
     /// The simple form comes along because it serves nearly always, and is quicker to reach.
     Table(SimpleRule, Box<Row>),
     /// The kernel saved every register at a fixed place.
     Signal,
+    /// Just after `clone`: the parent has pushed nothing, and the child has no caller.
+    Cloning,
     /// The code has no tables.
     FramePointer,
     Outermost,
@@ -121,6 +127,7 @@ impl Rule {
             None if elf.plt_section(address).is_some() => {
                 Self::table(Row::at_entry(machine), machine)
             }
+            None if is_after_clone(elf, offset, machine) => Self::Cloning,
             None if elf.entry != 0 && address.wrapping_sub(elf.entry) < ENTRY_CODE_SIZE => {
                 Self::Outermost
             }
@@ -139,6 +146,7 @@ impl Rule {
                 let [pc, sp, fp] = machine.signal_offsets();
                 SimpleRule::Signal { pc, sp, fp }
             }
+            Self::Cloning => Self::table(Row::at_entry(machine), machine).simplified(machine),
             Self::FramePointer => SimpleRule::FramePointer,
             Self::Outermost => SimpleRule::Outermost,
             Self::Unknown => SimpleRule::Inexpressible,
@@ -179,15 +187,27 @@ fn go_rule(
 /// Whether `offset` is in the signal return code, or just before it as a return address less one is.
 fn is_sigreturn(elf: &Elf, offset: u64, machine: &Description) -> bool {
     let length = machine.sigreturn.len() as u64;
-    let start = offset.saturating_sub(length - 1);
-    let end = offset.saturating_add(1 + length).min(elf.contents.length());
-    let code = elf.read(start, end.saturating_sub(start)).unwrap_or_default();
-    code.windows(machine.sigreturn.len()).any(|window| window == machine.sigreturn)
+    holds_code(
+        elf,
+        offset.saturating_sub(length - 1)..offset.saturating_add(1 + length),
+        machine.sigreturn,
+    )
+}
+
+fn is_after_clone(elf: &Elf, offset: u64, machine: &Description) -> bool {
+    let around = offset.saturating_sub(CLONE_CODE_SIZE)..offset.saturating_add(2);
+    machine.clones.iter().any(|code| holds_code(elf, around.clone(), code))
+}
+
+fn holds_code(elf: &Elf, offsets: Range<u64>, code: &[u8]) -> bool {
+    let length = offsets.end.min(elf.contents.length()).saturating_sub(offsets.start);
+    let bytes = elf.read(offsets.start, length).unwrap_or_default();
+    bytes.windows(code.len()).any(|window| window == code)
 }
 
 impl Row {
     /// The state just after a call.
-    fn at_entry(machine: &Description) -> Self {
+    pub fn at_entry(machine: &Description) -> Self {
         let (pushed, return_address) = match machine.link_register {
             Some(register) => (0, Value::Register(register)),
             None => (8, Value::AtCfaPlus(-8)),

@@ -153,6 +153,28 @@ fn a_short_copy_is_cut_and_asks_for_what_the_next_frame_needs() {
 }
 
 #[test]
+fn after_clone_the_parent_has_a_caller_and_the_child_has_none() {
+    let code = ".text\nnop\ncaller: nop\nmov $435, %eax\nsyscall\nafter: ret\n";
+    let library = compile("clone.S", code, &["-shared", "-nostdlib", "-Wl,-e,0"]);
+    let [caller, after] = ["caller", "after"].map(|label| offset_of(&library, label));
+    let mut process = Snapshot::take(&program(&[]), "plain");
+    process.maps = vec![(0..1 << 20, 0, process.library.binary(source_of(&library)))];
+    for (result, expected) in [(7, vec![after, caller]), (0, vec![after])] {
+        // AX, BP, SP and IP.
+        let registers =
+            Registers::from_perf(Machine::X86_64, 0b1_1100_0001, [result, 0, 0x8000, after]);
+        let mut chain = Vec::new();
+        let end = Unwinder::default().unwind(
+            &registers.unwrap(),
+            &caller.to_le_bytes(),
+            &process,
+            &mut chain,
+        );
+        assert_eq!((chain, end), (expected, End::Complete));
+    }
+}
+
+#[test]
 fn a_missing_binary_ends_the_walk_and_is_reported() {
     let scratch = Scratch::new();
     let program = scratch.install(program(&[]));
