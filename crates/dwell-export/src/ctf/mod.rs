@@ -9,9 +9,9 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use dwell_analysis::{Item, OtherView, Resolver, SampleView, Session};
-use dwell_format::Header;
 use dwell_format::features::bit;
 use dwell_format::record::{Body, misc};
+use dwell_format::{Header, Sample};
 use xxhash_rust::xxh3::xxh3_128;
 
 use events::SampleClass;
@@ -73,7 +73,7 @@ pub fn write(
     let encoder = Encoder {
         classes: header.events.iter().map(class).collect(),
         options,
-        is_swapped: header.is_swapped,
+        header: &header,
         // Readers count nanoseconds from the epoch in 63 bits, and need some room to spare.
         last_time: (i64::MAX as u64 / 8 * 7).saturating_sub(clock.offset),
     };
@@ -154,7 +154,7 @@ pub fn is_trace(directory: &Path) -> bool {
 struct Encoder<'a> {
     classes: Vec<SampleClass<'a>>,
     options: Options,
-    is_swapped: bool,
+    header: &'a Header,
     last_time: u64,
 }
 
@@ -176,7 +176,15 @@ impl Encoder<'_> {
         let Window { batch, counts } = window;
         let out =
             batch.event(view.sample.cpu, view.event_index, self.when(view.sample.time, counts));
-        let is_whole = self.classes[view.event_index].encode(&view.sample, self.is_swapped, out);
+        let class = &self.classes[view.event_index];
+        let is_whole = if std::ptr::eq(view.event, view.layout) {
+            class.encode(&view.sample, self.header.is_swapped, out)
+        } else {
+            // A counter that its group's leader read has its own id, and not the leader's payload.
+            let mut ids = view.sample.counters(&view.layout.attr).map(|(id, _)| id);
+            let id = ids.find(|&id| self.header.events.by_id(id) == Some(view.event_index));
+            class.encode(&Sample { id: id.unwrap_or(0), raw: &[], ..view.sample }, false, out)
+        };
         counts.samples += 1;
         counts.short_payloads += u64::from(!is_whole);
         if self.options.with_symbols {

@@ -217,7 +217,9 @@ fn put_sample(
         }
         entry.close();
     });
-    for (key, field) in fields.iter().filter(|_| !view.sample.raw.is_empty()) {
+    // A counter that its group's leader read comes with the leader's payload.
+    let has_payload = !view.sample.raw.is_empty() && std::ptr::eq(view.event, view.layout);
+    for (key, field) in fields.iter().filter(|_| has_payload) {
         scratch.clear();
         field.render(view.sample.raw, scratch);
         put_string(scratch, sample.key(key));

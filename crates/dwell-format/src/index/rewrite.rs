@@ -64,8 +64,11 @@ pub fn rewrite(
 ) -> Result<Rewritten, RewriteError> {
     let header = reader.header().clone();
     let write_options = WriteOptions { pipe: false, zstd_level: options.zstd_level };
-    let writer =
-        Writer::create(output.try_clone()?, &header.events, &Features::default(), write_options)?;
+    let mut early = Features::default();
+    if let Some(id) = header.features.get(bit::RECORDING_ID) {
+        early.set(bit::RECORDING_ID, id.to_vec());
+    }
+    let writer = Writer::create(output.try_clone()?, &header.events, &early, write_options)?;
     let start = writer.offset();
     let scratch = || tempfile::tempfile_in(options.scratch_directory);
     let is_timed = |event: &crate::Event| event.attr.samples(field::TIME);

@@ -51,7 +51,8 @@ impl StopSignals {
     }
 }
 
-fn is_ignored(signal: i32) -> bool {
+/// Whether this process was told to ignore `signal`, as by nohup.
+pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

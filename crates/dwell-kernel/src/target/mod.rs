@@ -10,7 +10,7 @@ mod workload;
 use std::io;
 
 pub use cgroup::Cgroup;
-pub use lifetime::{End, Lifetime, StopSignals, Wake};
+pub use lifetime::{End, Lifetime, StopSignals, Wake, is_ignored};
 pub use workload::{Workload, exit_code};
 
 #[derive(Debug, thiserror::Error)]

@@ -51,6 +51,17 @@ fn tracepoints_and_call_chains_convert_as_in_perf() {
 }
 
 #[test]
+fn group_reads_convert_as_in_perf() {
+    if !(has_root() && has_tool("perf") && has_tool("babeltrace2")) {
+        return;
+    }
+    let scratch = Scratch::new();
+    let record = "record -N -B -c 2 -e {page-faults,minor-faults}:S -- ls";
+    scratch.tool("perf", record).succeeds();
+    assert_as_perf(&scratch, "perf.data", &[""]);
+}
+
+#[test]
 fn system_wide_recordings_convert_as_in_perf() {
     let Some(corpus) = corpus().filter(|_| has_tool("perf") && has_tool("babeltrace2")) else {
         return;

@@ -15,7 +15,9 @@ use crate::reading::{self, ReadArgs};
     group(clap::ArgGroup::new("format").required(true)),
     after_help = "Examples:
   dwell data convert --to-ctf trace --all
-  dwell data convert --to-json samples.json"
+  dwell data convert --to-json samples.json
+  dwell data convert --to-pprof profile.pb.gz
+  dwell data convert --to-folded - --event offcpu-time"
 )]
 pub struct Args {
     /// Write a CTF 1.8 trace, for Trace Compass and babeltrace

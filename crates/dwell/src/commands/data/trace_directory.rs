@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, ensure};
+use dwell_kernel::target::is_ignored;
 use rustix::fs::{CWD, RenameFlags};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -21,7 +22,9 @@ impl TraceDirectory {
         // Through a link, it is the directory behind that is meant.
         let target = fs::canonicalize(target).unwrap_or_else(|_| target.to_owned());
         // A signal that comes before the thread starts waits for it.
-        let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+        let mut signals = Signals::new(
+            [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal)),
+        )?;
         let temporary = tempfile::Builder::new()
             .prefix(".dwell-")
             .tempdir_in(super::parent(&target))
