@@ -2,6 +2,7 @@
 
 mod jit;
 mod keeper;
+mod rewrites;
 mod roots;
 
 use std::collections::BTreeSet;
@@ -22,6 +23,7 @@ use hashbrown::{HashMap, HashSet};
 
 use self::jit::Jits;
 pub use self::keeper::Keeper;
+use self::rewrites::Rewrites;
 use self::roots::Roots;
 use crate::existing::KERNEL_NAME;
 
@@ -35,6 +37,7 @@ pub struct Names {
     /// The unwinder's, which is handed each file.
     library: Option<Arc<Library>>,
     keeper: Option<Keeper>,
+    rewrites: Rewrites,
     roots: Roots,
     jits: Jits,
     jits_refreshed: Instant,
@@ -55,6 +58,7 @@ impl Names {
             attr,
             library,
             keeper,
+            rewrites: Rewrites::default(),
             roots: Roots::new(),
             jits: Jits::default(),
             jits_refreshed: Instant::now(),
@@ -77,11 +81,10 @@ impl Names {
         for (trailer, record) in ordered {
             match Body::parse(record) {
                 Ok(Some(Body::Mmap(map))) if map.misc & misc::MMAP_DATA == 0 => {
-                    if let Some(id) = self.mapped(&map, trailer.time == 0) {
-                        let file = FileId::BuildId(&id);
-                        Body::Mmap(Mmap { file, ..map }).encode(&self.attr, &trailer, &mut out);
-                        continue;
-                    }
+                    let id = self.mapped(&map, trailer.time == 0);
+                    let file = id.as_deref().map_or(self.rewrites.current(&map), FileId::BuildId);
+                    Body::Mmap(Mmap { file, ..map }).encode(&self.attr, &trailer, &mut out);
+                    continue;
                 }
                 Ok(Some(body)) => self.task_changed(body),
                 _ => {}
@@ -178,24 +181,15 @@ impl Names {
 
     fn mapped_file(&mut self, map: &Mmap) -> Option<Vec<u8>> {
         let path = path_of(map);
-        let source = |id: Option<&[u8]>| match (id, map.file) {
-            (None, FileId::Inode { inode, .. }) => {
-                Source::Elf { path: path.into(), build_id: Vec::new(), inode }
-            }
-            _ => Source::Elf {
-                path: path.into(),
-                build_id: id.unwrap_or_default().to_vec(),
-                inode: 0,
-            },
-        };
         let reported = reported_id(map);
         let wants_files = self.keeper.is_some() || self.library.is_some();
-        if reported.is_some() && (!wants_files || self.opened.contains(&source(reported))) {
+        if reported.is_some() && (!wants_files || self.opened.contains(&self.source(map, reported)))
+        {
             return reported.map(<[u8]>::to_vec);
         }
         let miss = (reported.unwrap_or_default().to_vec(), path.to_owned());
         let Some(file) = self.open(map) else {
-            if !self.opened.contains(&source(reported)) {
+            if !self.opened.contains(&self.source(map, reported)) {
                 self.missed.insert(miss);
             }
             return reported.map(<[u8]>::to_vec);
@@ -206,7 +200,10 @@ impl Names {
             return None;
         }
         let id = reported.map(<[u8]>::to_vec).or_else(|| short_build_id(&file));
-        let source = source(id.as_deref());
+        if id.is_none() {
+            self.rewrites.observe(map, &file);
+        }
+        let source = self.source(map, id.as_deref());
         if is_elf(&file) && self.opened.insert(source.clone()) {
             if let Some(keeper) = &self.keeper {
                 keeper.keep(source.clone(), &file);
@@ -216,6 +213,15 @@ impl Names {
             }
         }
         id
+    }
+
+    /// What a reader will ask for when it meets this map.
+    fn source(&self, map: &Mmap, id: Option<&[u8]>) -> Source {
+        let inode = match (id, self.rewrites.current(map)) {
+            (None, FileId::Inode { inode, .. }) => inode,
+            _ => 0,
+        };
+        Source::Elf { path: path_of(map).into(), build_id: id.unwrap_or_default().to_vec(), inode }
     }
 
     /// The path may lead to another file by now, so what opens is checked against the record.
@@ -238,7 +244,8 @@ impl Names {
         )
     }
 
-    /// A reader gives a map without an id the table's id for its path, which must not be another file's.
+    /// A reader gives a map without an id the one listed for its path, so a path that was shared
+    /// with such a map is left out.
     pub fn build_ids(&self) -> Vec<BuildIdEntry> {
         self.table
             .iter()

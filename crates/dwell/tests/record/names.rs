@@ -53,6 +53,19 @@ fn a_binary_may_be_replaced_during_the_recording() {
 }
 
 #[test]
+fn a_binary_without_a_build_id_may_be_overwritten_during_the_recording() {
+    let s = Scratch::new();
+    install_as(&s, "first_version", "app", &["-Wl,--build-id=none"]);
+    install_as(&s, "rebuilt", "next", &["-Wl,--build-id=none"]);
+    let kept = "until grep -rqs first_version \"$HOME\"; do sleep 0.05; done";
+    let script = format!("./app 100; {kept}; cp next app; ./app 100");
+    let run = s.dwell("record -e cpu-clock -g sh -c").arg(script).succeeds();
+    let samples = samples(&s);
+    assert_time(&samples, &run.stdout, "first_version", 15.0);
+    assert_time(&samples, &run.stdout, "rebuilt", 15.0);
+}
+
+#[test]
 fn a_binary_may_be_gone_before_attaching() {
     let s = Scratch::new();
     install_as(&s, "original", "app", &[]);
