@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use dwell_format::record::{MAX_SIZE, Record};
-use dwell_format::{Attr, Block, Place, Sample, Words, callchain};
+use dwell_format::record::Record;
+use dwell_format::{Attr, Block, Place, Words, callchain};
 
 use super::batch::{Batch, Role, Task, Thread};
 
@@ -18,32 +18,13 @@ pub(super) struct Waiting {
     pub first_task: usize,
 }
 
-/// The cookie that ends the chain of `sample`, if its user frames are deferred.
-pub(super) fn cookie(sample: &Sample<'_>) -> Option<u64> {
-    let mut words = sample.callchain.iter().rev();
-    words.next().filter(|_| words.next() == Some(callchain::USER_DEFERRED))
-}
-
 impl Waiting {
     /// Puts `frames` in place of the cookie.
     pub fn complete(&mut self, attr: &Attr, frames: Words<'_>) {
-        let Some(Ok(sample)) =
-            Record::first(&self.record).map(|record| Sample::parse(attr, record))
-        else {
-            return;
-        };
-        let mut chain: Vec<_> = sample.callchain.iter().take(sample.callchain.len() - 2).collect();
-        chain.push(callchain::USER);
-        let room = (MAX_SIZE.saturating_sub(self.record.len()) / 8).saturating_sub(2);
-        chain.extend(frames.iter().take(room));
-        if room == 0 {
-            return;
-        } else if frames.len() > room {
-            chain.push(callchain::TRUNCATED);
+        let record = Record::first(&self.record);
+        if let Some(joined) = record.and_then(|it| callchain::join_deferred(attr, it, frames)) {
+            self.record = joined;
         }
-        let mut merged = Vec::new();
-        Sample { callchain: Words::new(&chain), ..sample }.encode(attr, &mut merged);
-        self.record = merged;
     }
 
     /// Adds the sample to `batch`: in its kept place, or else at the end.

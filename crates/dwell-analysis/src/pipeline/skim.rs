@@ -8,11 +8,11 @@ use dwell_format::attr::{field, flag};
 use dwell_format::features::BuildIdEntry;
 use dwell_format::offcpu::{self, PLACEHOLDER_TIME};
 use dwell_format::record::{Body, Record, kind, misc};
-use dwell_format::{Attr, Header, Result, Sample, TooShort, Words};
+use dwell_format::{Attr, Header, Result, Sample, TooShort, Words, callchain};
 use hashbrown::HashMap;
 
 use super::batch::{Batch, Role, Task, Thread};
-use super::deferred::{self, Waiting};
+use super::deferred::Waiting;
 use super::sorter::{Entry, NO_CPU, Run, Sorter};
 use crate::{Filter, Machine, Summary};
 
@@ -162,6 +162,12 @@ impl State {
                 _ => self.accept_other(run, entry, record),
             });
             outcome.map_err(|cause| block.damaged(entry.position as usize, cause))?;
+            if entry.kind == kind::ATTR
+                && self.summary.records[&kind::ATTR] > self.header.events.len() as u64
+            {
+                return Err(block
+                    .damaged(entry.position as usize, "an event is declared after samples began"));
+            }
         }
         Ok(self.batch.bytes < self.batch_bytes)
     }
@@ -236,8 +242,8 @@ impl State {
         if !self.is_selected(&entry) {
             return Ok(());
         }
-        let cookie =
-            deferred::cookie(&sample).filter(|_| event.attr.has_flag(flag::DEFER_CALLCHAIN));
+        let cookie = callchain::deferred_cookie(sample.callchain)
+            .filter(|_| event.attr.has_flag(flag::DEFER_CALLCHAIN));
         let first_task = self.batch.tasks.len();
         roles.iter().for_each(|&role| {
             self.push(run, &entry, if cookie.is_some() { Role::Reserved } else { role })

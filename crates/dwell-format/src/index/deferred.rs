@@ -5,8 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 
 use super::sorter::Sorter;
-use crate::cursor::put_words;
-use crate::record::{Body, MAX_SIZE, Record};
+use crate::record::{Body, Record};
 use crate::{Attr, Origin, Sample, callchain};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -86,11 +85,7 @@ impl Chains {
             return Ok(None);
         }
         let Ok(sample) = Sample::parse(attr, record) else { return Ok(None) };
-        let mut backwards = sample.callchain.iter().rev();
-        let (Some(cookie), Some(callchain::USER_DEFERRED)) = (backwards.next(), backwards.next())
-        else {
-            return Ok(None);
-        };
+        let Some(cookie) = callchain::deferred_cookie(sample.callchain) else { return Ok(None) };
         let wanted = (sample.tid, cookie, sample.time);
         let at =
             self.entries.partition_point(|entry| (entry.tid, entry.cookie, entry.time) < wanted);
@@ -104,25 +99,6 @@ impl Chains {
         else {
             return Ok(None);
         };
-
-        let room = MAX_SIZE.saturating_sub(record.bytes.len()) / 8 + 1;
-        let mut frames = user_part.as_bytes()[..8 * room.min(user_part.len())].to_vec();
-        if room < user_part.len() {
-            frames.truncate(frames.len() - 8);
-            put_words(&mut frames, &[callchain::TRUNCATED]);
-        }
-
-        let chain = sample.callchain.as_bytes();
-        let start = chain.as_ptr().addr() - record.bytes.as_ptr().addr();
-        let kernel_part = &chain[..chain.len() - 16];
-        let mut out = record.bytes[..start - 8].to_vec();
-        put_words(&mut out, &[((kernel_part.len() + frames.len()) / 8 + 1) as u64]);
-        out.extend(kernel_part);
-        put_words(&mut out, &[callchain::USER]);
-        out.extend(frames);
-        out.extend(&record.bytes[start + chain.len()..]);
-        let size = out.len() as u16;
-        out[6..8].copy_from_slice(&size.to_ne_bytes());
-        Ok(Some(out))
+        Ok(callchain::join_deferred(attr, record, user_part))
     }
 }

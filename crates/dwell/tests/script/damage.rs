@@ -78,6 +78,15 @@ fn a_sample_of_no_listed_event_is_refused() {
 }
 
 #[test]
+fn an_event_that_a_pipe_declares_late_is_not_taken_for_the_first() {
+    let mut recording = Recording::new(0);
+    recording.options.pipe = true;
+    recording.sample(1, 0, 10, &[]);
+    record::encode(kind::ATTR, 0, &mut recording.records, |out| out.extend([0; 128]));
+    recording.save().dwell("script").fails_with("declared after samples began");
+}
+
+#[test]
 fn limits_are_refused_by_name() {
     let mut recording = Recording::new(0);
     recording.features.set_cpu_counts(u32::MAX, 1);
