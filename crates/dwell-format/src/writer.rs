@@ -204,7 +204,9 @@ impl Writer {
         self.drain()?;
         // The size goes first and the bits last, so that the file is sound if we die in between.
         self.file.write_all_at(&(self.written - self.data_offset).to_ne_bytes(), DATA_SIZE_AT)?;
-        let features = self.complete(features);
+        let mut features = self.complete(features);
+        // It is in the preamble, and perf 6.1's `inject` crashes on a bit that it does not know.
+        features.remove(bit::RECORDING_ID);
         let mut bits = [0u64; 4];
         let mut offset = self.written + 16 * features.iter().count() as u64;
         for (bit, payload) in features.iter() {

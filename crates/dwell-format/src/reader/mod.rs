@@ -99,7 +99,11 @@ impl Reader {
                 let file = Arc::new(file);
                 (Some((file.clone(), metadata.len())), Source::File(file, metadata.len()))
             }
-            None => (None, Source::Pipe(file)),
+            None => {
+                // A roomy pipe gives whole blocks. Anything else refuses, which is fine.
+                let _ = rustix::pipe::fcntl_setpipe_size(&file, 4 * BUFFER_SIZE);
+                (None, Source::Pipe(file))
+            }
         };
         let mut window = Window::new(source, 0, pool.clone());
         let (swapped, header_size) = read_magic(&mut window)?;

@@ -36,6 +36,20 @@ fn samples_and_other_records_read_as_in_perf() {
 }
 
 #[test]
+fn perf_inject_takes_our_recordings() {
+    if !has_tool("perf") {
+        return;
+    }
+    let mut recording = Recording::new(0);
+    recording.features.set_recording_id([1; 16]);
+    recording.exec(1, 0, 10, "app");
+    recording.sample(5, 0, 10, &[]);
+    let scratch = recording.save();
+    scratch.tool("perf", "inject -i perf.data -o injected").succeeds();
+    assert_eq!(script_of(&scratch, "-i injected -F comm,dso"), ["app (/absent/app)"]);
+}
+
+#[test]
 fn stack_copies_unwind_as_in_perf_and_short_ones_are_counted() {
     let Some(scratch) = record("--call-graph dwarf", workload("waits")) else { return };
     let theirs = parse_script(&scratch.tool("perf", "script --no-inline").succeeds().stdout);
@@ -43,7 +57,7 @@ fn stack_copies_unwind_as_in_perf_and_short_ones_are_counted() {
     let burning: Vec<_> =
         ours.iter().zip(&theirs).filter(|(_, theirs)| theirs.is_under("burn_cpu")).collect();
     assert!(burning.len() > 20);
-    let share = "-G -F time --ns --time 3%-9%,10%/7";
+    let share = "-G -F time --ns --time 3%-9%,60%-70%";
     let selected = scratch.tool("perf", &format!("script {share}")).succeeds().stdout;
     assert_eq!(script_of(&scratch, share), lines(&selected));
     for (ours, theirs) in burning {
