@@ -27,7 +27,10 @@ def elapsed(command: str) -> Callable[[], float]:
 
     def job() -> float:
         start = time.perf_counter()
-        done = subprocess.run(command.split(), capture_output=True, text=True)
+        # Into a pipe, perf would stream its recording instead of writing the file.
+        done = subprocess.run(
+            command.split(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
         if done.returncode != 0:
             raise Failure(f"`{command}` failed: {done.stderr.strip()}")
         return time.perf_counter() - start
