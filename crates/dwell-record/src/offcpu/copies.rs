@@ -49,7 +49,7 @@ impl Copies {
             let read = |address| copy.word(address);
             self.unwinder.unwind_with_rules(
                 &registers,
-                &read,
+                read,
                 space.as_ref(),
                 &mut frames,
                 &mut self.steps,

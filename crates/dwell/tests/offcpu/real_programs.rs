@@ -95,7 +95,7 @@ fn go_is_followed_by_its_frame_pointers() {
     }
     let scratch = Scratch::new();
     scratch.write("blocking.go", include_str!("programs/blocking.go"));
-    scratch.tool("go", "build -ldflags=-w blocking.go").succeeds();
+    scratch.tool("go", "build blocking.go").succeeds();
     scratch.dwell("record --off-cpu -F 99 -- ./blocking").succeeds();
     let profile = Profile::parse(&scratch.dwell("script --no-inline").succeeds().stdout);
     for wait in profile.blocked_under("main.rest") {
@@ -105,6 +105,8 @@ fn go_is_followed_by_its_frame_pointers() {
         assert!(root(wait).starts_with("runtime.goexit"), "{wait:?}");
     }
     assert!(profile.waited_under("main.rest") >= 295 * MILLISECOND);
+    let mut blocked = profile.iter().filter(|wait| wait.is(BLOCKED));
+    assert!(blocked.all(|wait| root(wait) != "[truncated]"), "{}", profile.describe());
     let parks =
         |wait: &&ScriptSample| wait.is(BLOCKED) && kernel_frames(wait).contains(&"do_futex");
     assert!(profile.iter().filter(parks).any(|wait| wait.is_under("runtime.schedule")));

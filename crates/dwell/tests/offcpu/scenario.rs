@@ -76,6 +76,12 @@ pub struct Recording<'a> {
 }
 
 impl Recording<'_> {
+    /// Under emulation the programs' own measurements are coarse: they read two clocks, and
+    /// milliseconds can pass in between.
+    pub fn tolerance(&self, percent: f64) -> f64 {
+        if self.is_emulated { percent + 15.0 } else { percent }
+    }
+
     /// What a dwell command prints of it.
     pub fn read_with(&self, command: &str) -> String {
         read_with(self.directory, self.name, command)

@@ -7,7 +7,7 @@ use dwell_testkit::{Run, Scratch, assert_within, has_root, period_under, workloa
 use crate::profile::{
     BLOCKED, PREEMPTED, Profile, assert_covers, frames_in, kernel_frames, measured, root,
 };
-use crate::scenario::{Recording, Scenario, on_both_kernels};
+use crate::scenario::{Recording, Scenario, on_both_kernels, programs};
 
 pub const SCENARIOS: &[&Scenario] = &[&HARD_STACKS, &STOPPED_RECORDER];
 
@@ -45,7 +45,7 @@ fn check_hard_stacks(recording: &Recording<'_>) {
             assert_eq!(wait.is_under("generated"), function == "jit", "{wait:?}");
         }
         let percent = if function == "briefly" { 15.0 } else { 5.0 };
-        assert_covers(function, naps(), measured(output, function), percent);
+        assert_covers(function, naps(), measured(output, function), recording.tolerance(percent));
     }
     let brief_lives: HashSet<_> =
         profile.blocked_under("briefly").iter().map(|wait| wait.tid).collect();
@@ -57,7 +57,7 @@ fn check_hard_stacks(recording: &Recording<'_>) {
         assert_eq!(wait.stack.len() - kernel_frames(wait).len(), 256 + 1);
     }
     let burrowed = profile.waits().filter(|wait| wait.is_under("burrow"));
-    assert_covers("too_deep", burrowed, measured(output, "too_deep"), 5.0);
+    assert_covers("too_deep", burrowed, measured(output, "too_deep"), recording.tolerance(5.0));
 
     // The children of vfork sleep under the same function.
     let mut parents = profile.blocked_under("uninterruptible");
@@ -65,7 +65,12 @@ fn check_hard_stacks(recording: &Recording<'_>) {
     let own = profile
         .waits()
         .filter(|wait| wait.tid == parents[0].tid && wait.is_under("uninterruptible"));
-    assert_covers("uninterruptible", own, measured(output, "uninterruptible"), 5.0);
+    assert_covers(
+        "uninterruptible",
+        own,
+        measured(output, "uninterruptible"),
+        recording.tolerance(5.0),
+    );
     assert!(parents.iter().all(|wait| kernel_frames(wait)[0] == "__schedule"), "{parents:?}");
     let states = recording.read_with("report --stdio --no-children -g none --sort state,sym");
     let is_vfork = |line: &&str| line.contains("vfork") && line.contains("interruptible");
@@ -76,7 +81,7 @@ fn check_hard_stacks(recording: &Recording<'_>) {
         "crowded",
         period_under(profile, PREEMPTED, "spin"),
         measured(output, "crowded"),
-        15.0,
+        recording.tolerance(15.0),
     );
     assert!(!recording.summary.contains("lost their"), "{}", recording.summary);
 }
@@ -88,7 +93,7 @@ on_both_kernels!(a_full_ring_loses_stacks_but_no_time, STOPPED_RECORDER, check_f
 fn check_full_ring(recording: &Recording<'_>) {
     let Recording { profile, output, summary, .. } = recording;
     // These stacks would have filled the ring, had they needed copies.
-    profile.assert_agrees(output, "learnt", 10.0);
+    profile.assert_agrees(output, "learnt", recording.tolerance(10.0));
     let [named, lost] = ["unlearnt", "[stack lost]"];
     assert!(
         profile.waited_under(named) > 0 && profile.waited_under(lost) > 0,
@@ -96,7 +101,7 @@ fn check_full_ring(recording: &Recording<'_>) {
         profile.describe()
     );
     let waits = profile.waits().filter(|wait| wait.is_under(named) || wait.is_under(lost));
-    assert_covers("named and lost", waits, measured(output, named), 10.0);
+    assert_covers("named and lost", waits, measured(output, named), recording.tolerance(10.0));
     assert!(summary.contains("lost their stacks to a full ring"), "{summary}");
 }
 
@@ -109,6 +114,24 @@ fn more_paths_than_the_totals_hold_all_keep_their_stacks() {
         assert_eq!(paths.len(), (1 << 16) + (1 << 3), "{summary}");
         assert!(paths.iter().all(|path| path[..2] == ["_start", "main"]));
     });
+}
+
+#[test]
+fn time_counts_even_when_the_ring_and_the_totals_are_both_full() {
+    if !has_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let flood = programs().into_iter().find(|program| program.ends_with("flood")).unwrap();
+    let mut record = scratch.dwell("record --off-cpu -F 9 -m 8M --");
+    let summary = record.arg(flood).args(["paths", "18", "stopped"]).succeeds().stderr;
+    let (before, _) =
+        summary.split_once(" ms of waits lost their stacks and threads").expect(&summary);
+    let milliseconds: f64 = before.rsplit(' ').next().unwrap().parse().unwrap();
+    let profile =
+        Profile::parse(&scratch.dwell("script --symbols").arg("[stack lost]").succeeds().stdout);
+    let unplaced = profile.waits().filter(|wait| wait.tid == -1).map(|wait| wait.period).sum();
+    assert_within("unplaced time", unplaced, (milliseconds * 1e6) as u64, 1.0);
 }
 
 #[test]

@@ -26,8 +26,8 @@ on_both_kernels!(processes_are_followed_into_new_threads_and_children, PROCESSES
 fn check_processes(recording: &Recording<'_>) {
     let Recording { profile, output, .. } = recording;
     let [first, second, _bystander] = recording.ids();
-    profile.assert_agrees(output, "new_thread", 5.0);
-    profile.assert_agrees(output, "new_child", 5.0);
+    profile.assert_agrees(output, "new_thread", recording.tolerance(5.0));
+    profile.assert_agrees(output, "new_child", recording.tolerance(5.0));
     let child = profile.blocked_under("new_child")[0].tid;
     let pids: BTreeSet<_> = profile.waits().filter_map(|wait| wait.pid).collect();
     assert_eq!(pids, [first, second, child].into());

@@ -19,8 +19,7 @@ fn check_waits(recording: &Recording<'_>) {
         let is_timed = |name: &&str| !name.contains("join") && !name.contains("dprintf");
         let waits = profile.waits().filter(|wait| wait.is_under(function));
         // The kernel counts the time that an idle CPU takes to wake as the thread's own.
-        let short = if recording.is_emulated { 20.0 } else { 5.0 };
-        let percent = if function == "short_sleeps" { short } else { 2.0 };
+        let percent = recording.tolerance(if function == "short_sleeps" { 5.0 } else { 2.0 });
         let waits = waits.filter(|wait| wait.symbols().iter().all(is_timed));
         assert_covers(function, waits, *time, percent);
     }

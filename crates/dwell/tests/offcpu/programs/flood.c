@@ -1,7 +1,9 @@
 // Waits more than the recorder's tables and ring can hold.
 //
 //     flood paths DEPTH   once on each of 2^DEPTH call paths
-//     flood stopped       on a large stack while the recorder, its parent, is stopped: first at a
+//     flood paths DEPTH stopped
+//                         the same while the recorder, its parent, is stopped
+//     flood stopped       on a large stack while the recorder is stopped: first at a
 //                         place that the recorder has learnt, then at one that it has not
 static int to_echo[2], from_echo[2];
 
@@ -58,12 +60,16 @@ FRAME static void with_recorder_stopped(void) {
 }
 
 int main(int count, char **arguments) {
-    if (count == 3) {
+    if (count >= 3) {
         start_echo();
         // The first paths teach the rules.
         for (volatile int phase = 0; phase < 2; phase++) {
+            if (phase == 1 && count == 4) kill(getppid(), SIGSTOP);
             left(phase == 0 ? 3 : atoi(arguments[2]));
+            // A new process has no total of its own to fall back on.
+            if (phase == 1 && count == 4 && fork() == 0) _exit(usleep(10000));
             nap(300000);
+            kill(getppid(), SIGCONT);
         }
     } else {
         with_recorder_stopped();
