@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
-
-use crossbeam_channel::{Sender, unbounded};
+use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::names::Names;
@@ -14,6 +13,8 @@ use crate::scribe::Scribe;
 
 /// With this much unwritten, we stop reading, and the kernel drops records and counts them.
 const BACKLOG_BYTES: usize = 64 << 20;
+const SMALL_PASS_BYTES: usize = 128 << 10;
+const BUNDLE_INTERVAL: Duration = Duration::from_millis(50);
 /// For the threads that race the kernel, where we are allowed to raise them.
 const URGENT_NICENESS: i32 = -10;
 
@@ -27,12 +28,12 @@ pub struct Pipeline {
 impl Pipeline {
     /// Call it from the thread that will drain the rings.
     pub fn start(mut names: Names, mut scribe: Scribe) -> Self {
-        let (passes, unnamed) = unbounded::<Pass>();
-        let (forward, named) = unbounded::<(Pass, usize)>();
+        let (passes, unnamed) = channel::<Pass>();
+        let (forward, named) = channel::<Vec<(Pass, usize)>>();
         let backlog = Arc::new(AtomicUsize::new(0));
         let unwritten = backlog.clone();
         let scribe = thread::spawn(move || {
-            for (pass, bytes) in named {
+            for (pass, bytes) in named.into_iter().flatten() {
                 scribe.take(pass)?;
                 unwritten.fetch_sub(bytes, Ordering::Relaxed);
             }
@@ -43,12 +44,10 @@ impl Pipeline {
             let _ = rustix::process::setpriority_process(None, URGENT_NICENESS);
         }
         let names = thread::spawn(move || {
-            for mut pass in unnamed {
-                let bytes = pass.bytes();
-                pass.tracking = names.follow(&pass.tracking);
+            follow_names(&mut names, unnamed, |passes| {
                 // A scribe that has failed says why when it is joined.
-                let _ = forward.send((pass, bytes));
-            }
+                let _ = forward.send(passes);
+            });
             names
         });
         Self { passes, backlog, names, scribe }
@@ -72,6 +71,23 @@ impl Pipeline {
         drop(self.passes);
         (join(self.names), join(self.scribe))
     }
+}
+
+/// Forwards passes with the bytes that they came with. In a storm of execs they are small and
+/// many, so they go in bundles; waits cannot be held, as the kernel needs their unwind rules.
+fn follow_names(names: &mut Names, passes: Receiver<Pass>, forward: impl Fn(Vec<(Pass, usize)>)) {
+    let (mut bundle, mut last_sent) = (Vec::new(), Instant::now());
+    for mut pass in passes {
+        let bytes = pass.bytes();
+        let is_urgent = pass.off_cpu.is_some() || bytes > SMALL_PASS_BYTES;
+        pass.tracking = names.follow(&pass.tracking);
+        bundle.push((pass, bytes));
+        if is_urgent || last_sent.elapsed() >= BUNDLE_INTERVAL {
+            forward(std::mem::take(&mut bundle));
+            last_sent = Instant::now();
+        }
+    }
+    forward(bundle);
 }
 
 /// Passes a panic on.

@@ -32,7 +32,7 @@ const PASS_INTERVAL: Duration = Duration::from_millis(100);
 /// Binaries must be opened while their process lives. To be woken for each record would cost the
 /// target an interrupt each time, so we glance at the rings, and more often for a spell after one.
 const CALM_GLANCE: Duration = Duration::from_millis(10);
-const LIVELY_GLANCE: Duration = Duration::from_millis(3);
+const LIVELY_GLANCE: Duration = Duration::from_millis(4);
 const LIVELY_SPELL: Duration = Duration::from_millis(200);
 
 /// A recording that is ready to start: its events are open, and its header is written.

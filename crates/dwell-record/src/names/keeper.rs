@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, JoinHandle};
 
-use crossbeam_channel::{Sender, unbounded};
 use dwell_symbols::{Cache, Error, Source};
 
 pub struct Keeper {
@@ -15,7 +15,7 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn start(cache: Cache, recording_id: [u8; 16], with_kernel: bool) -> Self {
-        let (files, queue) = unbounded::<(Source, io::Result<File>)>();
+        let (files, queue) = channel::<(Source, io::Result<File>)>();
         let worker = thread::spawn(move || {
             let mut failure = None;
             let mut note = |error: Option<String>| failure = failure.take().or(error);

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use dwell_analysis::{is_jit_code, is_jitdump};
 use dwell_format::Attr;
 use dwell_format::features::BuildIdEntry;
-use dwell_format::record::{Body, FileId, Mmap, Trailer, misc, records};
+use dwell_format::record::{Body, FileId, Mmap, Trailer, kind, misc, records};
 use dwell_symbols::{Library, Source, file_build_id, vdso_build_id};
 use hashbrown::{HashMap, HashSet};
 
@@ -77,6 +77,8 @@ impl Names {
         let mut ordered: Vec<_> =
             records(tracking).map(|record| (trailer(record), record)).collect();
         ordered.sort_by_key(|(trailer, _)| trailer.time);
+        let exits = ordered.iter().filter(|(_, record)| record.kind == kind::EXIT);
+        let gone: HashSet<_> = exits.map(|(trailer, _)| trailer.tid).collect();
         let mut out = Vec::with_capacity(tracking.len());
         for (trailer, record) in ordered {
             match Body::parse(record) {
@@ -86,7 +88,7 @@ impl Names {
                     Body::Mmap(Mmap { file, ..map }).encode(&self.attr, &trailer, &mut out);
                     continue;
                 }
-                Ok(Some(body)) => self.task_changed(body),
+                Ok(Some(body)) => self.task_changed(body, &gone),
                 _ => {}
             }
             out.extend_from_slice(record.bytes);
@@ -100,7 +102,8 @@ impl Names {
         out
     }
 
-    fn task_changed(&mut self, body: Body) {
+    /// `gone` has the threads that it is already too late to look at.
+    fn task_changed(&mut self, body: Body, gone: &HashSet<i32>) {
         match body {
             Body::Fork(task) if task.pid == task.tid => {
                 let (child, parent) = (task.pid as u32, task.parent_pid as u32);
@@ -113,7 +116,9 @@ impl Names {
                 }
             }
             Body::Comm(comm) if comm.is_exec => {
-                self.roots.observe(comm.pid as u32, comm.tid as u32);
+                if !gone.contains(&comm.tid) {
+                    self.roots.observe(comm.pid as u32, comm.tid as u32);
+                }
                 if let Some(keeper) = &self.keeper {
                     self.jits.close(comm.pid as u32, keeper);
                 }
