@@ -4,16 +4,17 @@ use std::sync::{Arc, Mutex};
 
 use dwell_format::attr::{field, kind};
 use dwell_format::offcpu::{self, TimeKind, WaitState};
-use dwell_format::{Header, Words};
+use dwell_format::{Header, Result, Words};
 use hashbrown::HashMap;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::frames::FrameTable;
 use crate::intern::{Interner, StackPlace, StackTable, Stacks};
+use crate::item::Decoder;
 use crate::pipeline::{Batch, lock};
 use crate::{
-    Detail, EventTotal, Frame, FrameId, Places, Profile, Resolver, Row, SampleView, StackId,
+    Detail, EventTotal, Frame, FrameId, Item, Places, Profile, Resolver, Row, SampleView, StackId,
 };
 
 /// A worker hands its counts over when it has so many, so that its memory is bounded.
@@ -32,7 +33,7 @@ struct Labels {
     trace: Option<Arc<str>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct RowKey {
     labels: u32,
     leaf: FrameId,
@@ -46,6 +47,10 @@ pub(crate) struct Count {
 }
 
 impl Count {
+    fn of(period: u64) -> Self {
+        Self { samples: 1, period }
+    }
+
     fn add(&mut self, other: Self) {
         self.samples += other.samples;
         self.period = self.period.saturating_add(other.period);
@@ -55,10 +60,12 @@ impl Count {
 /// The tables that all workers fill.
 pub(crate) struct Tables<'a> {
     header: &'a Header,
+    decoder: Decoder<'a>,
     detail: Detail,
     labels: Interner<Labels, ()>,
     stacks: StackTable,
-    rows: Mutex<HashMap<RowKey, Count>>,
+    /// With repeats, and how many there were when those were last merged.
+    rows: Mutex<(Vec<(RowKey, Count)>, usize)>,
     unfiltered: Mutex<Vec<Count>>,
 }
 
@@ -69,14 +76,15 @@ pub(crate) struct Counter {
     labels: HashMap<[u64; 6], u32>,
     unfiltered: Vec<Count>,
     fingerprints: Vec<u64>,
+    pending: Vec<Pending>,
     text: Vec<u8>,
 }
 
-impl Counter {
-    pub fn start(&mut self, batch: &Batch) {
-        self.fingerprints.clear();
-        self.fingerprints.extend(batch.threads.iter().map(|thread| thread.fingerprint()));
-    }
+/// A sample whose row has not been looked for yet.
+struct Pending {
+    hash: u128,
+    period: u64,
+    task: usize,
 }
 
 fn halves(hash: u128) -> [u64; 2] {
@@ -88,6 +96,7 @@ impl<'a> Tables<'a> {
         let unfiltered = Mutex::new(vec![Count::default(); header.events.len()]);
         Self {
             header,
+            decoder: Decoder::new(&header.events),
             detail,
             labels: Interner::default(),
             stacks: StackTable::default(),
@@ -103,20 +112,67 @@ impl<'a> Tables<'a> {
             labels: HashMap::new(),
             unfiltered,
             fingerprints: Vec::new(),
+            pending: Vec::new(),
             text: Vec::new(),
         }
     }
 
-    #[inline]
-    pub fn count(&self, counter: &mut Counter, resolver: &mut Resolver<'_>, view: &SampleView<'_>) {
-        let count = Count { samples: 1, period: view.sample.period };
-        counter.unfiltered[view.event_index].add(count);
-        if !view.thread.is_wanted {
-            return;
+    /// Hashes a batch first and looks its rows up afterwards: the table is larger than a core's
+    /// cache, and only a tight loop overlaps the waits for it.
+    pub fn count(
+        &self,
+        counter: &mut Counter,
+        resolver: &mut Resolver<'_>,
+        batch: &Batch,
+    ) -> Result<()> {
+        counter.fingerprints.clear();
+        counter.fingerprints.extend(batch.threads.iter().map(|thread| thread.fingerprint()));
+        let mut pending = std::mem::take(&mut counter.pending);
+        for (index, task) in batch.tasks.iter().enumerate() {
+            self.decoder.visit(batch, task, |item| {
+                let Item::Sample(view) = item else { return };
+                let period = view.sample.period;
+                counter.unfiltered[view.event_index].add(Count::of(period));
+                if view.thread.is_wanted {
+                    let hash = self.hash(counter, resolver, view);
+                    // A copy's frames would not last until later.
+                    if resolver.has_unwound() {
+                        self.count_sample(counter, resolver, view, hash);
+                    } else {
+                        pending.push(Pending { hash, period, task: index });
+                    }
+                }
+            })?;
         }
-        let labels = self.label_words(counter, view);
+        pending.retain(|sample| {
+            counter
+                .rows
+                .get_mut(&sample.hash)
+                .map(|row| row.1.add(Count::of(sample.period)))
+                .is_none()
+        });
+        resolver.forget_unwound();
+        for sample in pending.drain(..) {
+            self.decoder.visit(batch, &batch.tasks[sample.task], |item| {
+                if let Item::Sample(view) = item {
+                    self.count_sample(counter, resolver, view, sample.hash);
+                }
+            })?;
+        }
+        counter.pending = pending;
+        Ok(())
+    }
+
+    /// Equal for samples of one row, save where a JIT's addresses change meaning.
+    #[inline]
+    fn hash(
+        &self,
+        counter: &mut Counter,
+        resolver: &mut Resolver<'_>,
+        view: &SampleView<'_>,
+    ) -> u128 {
         let mut words = [0; 12];
-        words[..6].copy_from_slice(&labels);
+        words[..6].copy_from_slice(&self.label_words(counter, view));
         words[6..8].copy_from_slice(&[view.sample.ip, view.sample.misc.into()]);
         let mut length = 8;
         if self.detail.callers {
@@ -127,11 +183,7 @@ impl<'a> Tables<'a> {
                 }
             }
         }
-        let hash = xxh3_128(Words::new(&words[..length]).as_bytes());
-        match counter.rows.get_mut(&hash) {
-            Some((_, total)) => total.add(count),
-            None => self.count_anew(counter, resolver, view, (labels, hash), count),
-        }
+        xxh3_128(Words::new(&words[..length]).as_bytes())
     }
 
     /// Words that are equal when the labels are. Leaves the text of a tracepoint in the counter.
@@ -159,15 +211,19 @@ impl<'a> Tables<'a> {
         self.detail.trace && view.event.attr.kind == kind::TRACEPOINT && !view.sample.raw.is_empty()
     }
 
-    #[cold]
-    fn count_anew(
+    #[inline(never)]
+    fn count_sample(
         &self,
         counter: &mut Counter,
         resolver: &mut Resolver<'_>,
         view: &SampleView<'_>,
-        (label_words, hash): ([u64; 6], u128),
-        count: Count,
+        hash: u128,
     ) {
+        let count = Count::of(view.sample.period);
+        if let Some((_, total)) = counter.rows.get_mut(&hash) {
+            return total.add(count);
+        }
+        let label_words = self.label_words(counter, view);
         if counter.rows.len() >= CACHED_ROWS {
             self.collect(counter);
         }
@@ -206,10 +262,13 @@ impl<'a> Tables<'a> {
 
     /// Takes over a worker's counts.
     pub fn collect(&self, counter: &mut Counter) {
-        let mut rows = lock(&self.rows);
-        let growth = counter.rows.len().saturating_sub(rows.len());
-        rows.reserve(growth);
-        counter.rows.drain().for_each(|(_, (key, count))| rows.entry(key).or_default().add(count));
+        let (rows, merged) = &mut *lock(&self.rows);
+        if rows.len() > 2 * CACHED_ROWS.max(*merged) {
+            rows.sort_unstable_by_key(|row| row.0);
+            merge_neighbours(rows);
+            *merged = rows.len();
+        }
+        rows.extend(counter.rows.drain().map(|(_, row)| row));
         counter.labels.clear();
         for (total, count) in lock(&self.unfiltered).iter_mut().zip(&mut counter.unfiltered) {
             total.add(std::mem::take(count));
@@ -219,7 +278,7 @@ impl<'a> Tables<'a> {
     /// Names the frames, and numbers everything by its content.
     pub fn finish(self, table: &FrameTable, places: &Places) -> Profile {
         let (frames, frame_ids) = name_frames(table);
-        let mut rows: Vec<_> = std::mem::take(&mut *lock(&self.rows)).into_iter().collect();
+        let mut rows = std::mem::take(&mut lock(&self.rows).0);
         rows.iter_mut().for_each(|(key, _)| key.leaf = frame_ids[key.leaf.0 as usize]);
         if !places.is_empty() {
             rows.retain(|(key, _)| places.admits(&frames[key.leaf.0 as usize]));
@@ -243,6 +302,7 @@ impl<'a> Tables<'a> {
             })
             .collect();
         rows.par_sort_unstable_by_key(|&(key, _)| key);
+        merge_neighbours(&mut rows);
 
         let mut totals = vec![Count::default(); self.header.events.len()];
         let row = |((rank, leaf, stack), count): ((u32, _, _), Count)| {
@@ -280,6 +340,16 @@ impl<'a> Tables<'a> {
         );
         Profile { events: events.collect(), rows, frames, stacks }
     }
+}
+
+fn merge_neighbours<Key: Eq>(rows: &mut Vec<(Key, Count)>) {
+    rows.dedup_by(|later, kept| {
+        let is_same = later.0 == kept.0;
+        if is_same {
+            kept.1.add(later.1);
+        }
+        is_same
+    });
 }
 
 /// For each number, its place in `sorted`.

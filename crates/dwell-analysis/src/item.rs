@@ -9,7 +9,7 @@ use dwell_format::tracepoint::KernelNames;
 use dwell_format::{Event, Events, Origin, Result, Sample, TooShort};
 
 use crate::machine::Names;
-use crate::pipeline::{Batch, Role, Thread};
+use crate::pipeline::{Batch, Role, Task, Thread};
 
 pub enum Item<'a> {
     Sample(&'a SampleView<'a>),
@@ -85,56 +85,50 @@ impl<'a> Decoder<'a> {
         Self { events, is_embedded: events.iter().map(offcpu::is_embedded).collect() }
     }
 
-    /// The outer error is the recording's, the inner one that of `visit`.
-    #[inline]
-    pub fn each<E>(
+    /// Shows `visit` the item of `task`, unless the task only keeps a place.
+    #[inline(always)]
+    pub fn visit<T>(
         &self,
         batch: &Batch,
-        mut visit: impl FnMut(Item<'_>) -> Result<(), E>,
-    ) -> Result<Result<(), E>> {
-        for task in &batch.tasks {
-            let (block, position) = (&batch.blocks[task.block as usize], task.position as usize);
-            let damaged = |cause: TooShort| block.damaged(position, cause);
-            let record =
-                Record::first(&block.bytes()[position..]).ok_or(TooShort).map_err(damaged)?;
-            let thread = &batch.threads[task.thread as usize];
-            let outcome = match task.role {
-                Role::Reserved => continue,
-                Role::Other => {
-                    let origin = self
-                        .events
-                        .origin(record)
-                        .map_err(|cause| block.damaged(position, cause))?;
-                    visit(Item::Other(&OtherView { record, origin, comm: &thread.comm }))
+        task: &Task,
+        visit: impl FnOnce(Item<'_>) -> T,
+    ) -> Result<Option<T>> {
+        let (block, position) = (&batch.blocks[task.block as usize], task.position as usize);
+        let damaged = |cause: TooShort| block.damaged(position, cause);
+        let record = Record::first(&block.bytes()[position..]).ok_or(TooShort).map_err(damaged)?;
+        let thread_index = task.thread as usize;
+        let thread = &batch.threads[thread_index];
+        let comm = &thread.comm;
+        match task.role {
+            Role::Reserved => Ok(None),
+            Role::Other => {
+                let origin =
+                    self.events.origin(record).map_err(|cause| block.damaged(position, cause))?;
+                Ok(Some(visit(Item::Other(&OtherView { record, origin, comm }))))
+            }
+            Role::Sample | Role::Counter { .. } => {
+                let mut event_index = usize::from(task.event);
+                let layout = &self.events[event_index];
+                let mut sample = Sample::parse(&layout.attr, record).map_err(damaged)?;
+                if self.is_embedded[event_index] {
+                    offcpu::unpack(&mut sample).map_err(damaged)?;
                 }
-                Role::Sample | Role::Counter { .. } => {
-                    let mut event_index = usize::from(task.event);
-                    let layout = &self.events[event_index];
-                    let mut sample = Sample::parse(&layout.attr, record).map_err(damaged)?;
-                    if self.is_embedded[event_index] {
-                        offcpu::unpack(&mut sample).map_err(damaged)?;
-                    }
-                    if let Role::Counter { event, period } = task.role {
-                        (event_index, sample.period) = (event.into(), period);
-                    }
-                    let (event, comm, thread_index) =
-                        (&self.events[event_index], &thread.comm, task.thread as usize);
-                    visit(Item::Sample(&SampleView {
-                        sample,
-                        event_index,
-                        event,
-                        layout,
-                        comm,
-                        thread,
-                        thread_index,
-                        batch,
-                    }))
+                if let Role::Counter { event, period } = task.role {
+                    (event_index, sample.period) = (event.into(), period);
                 }
-            };
-            if outcome.is_err() {
-                return Ok(outcome);
+                let event = &self.events[event_index];
+                let view = SampleView {
+                    sample,
+                    event_index,
+                    event,
+                    layout,
+                    comm,
+                    thread,
+                    thread_index,
+                    batch,
+                };
+                Ok(Some(visit(Item::Sample(&view))))
             }
         }
-        Ok(Ok(()))
     }
 }

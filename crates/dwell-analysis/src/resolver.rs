@@ -144,6 +144,15 @@ impl<'a> Resolver<'a> {
         Words::new(&self.unwound)
     }
 
+    pub(crate) fn has_unwound(&self) -> bool {
+        !self.unwound.is_empty()
+    }
+
+    /// Makes it as if a sample without a stack copy had been prepared last.
+    pub(crate) fn forget_unwound(&mut self) {
+        self.unwound.clear();
+    }
+
     fn unwind(&mut self, view: &SampleView<'_>) {
         let sample = &view.sample;
         let processor = self.processor.filter(|_| sample.user_registers.abi & ABI_64 != 0);

@@ -1,6 +1,5 @@
 //! One pass over one recording: what every reading command is built on.
 
-use std::convert::Infallible;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -186,8 +185,7 @@ impl Session {
 
     fn add_up(&mut self, detail: Detail) -> Result<Profile, Error> {
         let (header, path) = (self.header.clone(), self.path.clone());
-        let (frames, decoder, tables) =
-            (self.frame_table(), Decoder::new(&header.events), Tables::new(&header, detail));
+        let (frames, tables) = (self.frame_table(), Tables::new(&header, detail));
         let new_resolver = self.resolver_maker();
         // The threads that are left out still count towards 100%, which only the index can tell.
         let filter = &self.options.filter;
@@ -202,14 +200,7 @@ impl Session {
             totals.is_some(),
             || (tables.counter(), new_resolver(&frames)),
             |(counter, resolver), batch, (): &mut ()| {
-                counter.start(batch);
-                let counted = decoder.each(batch, |item| {
-                    if let Item::Sample(view) = item {
-                        tables.count(counter, resolver, view);
-                    }
-                    Ok::<_, Infallible>(())
-                });
-                counted.map(drop).map_err(read_error(&path))
+                tables.count(counter, resolver, batch).map_err(read_error(&path))
             },
             |()| Ok(()),
         )?;
@@ -241,17 +232,21 @@ impl Session {
             true,
             || (new_state(), new_resolver(&frames)),
             |(state, resolver), batch, out| {
-                let rendered = decoder.each(batch, |item| match item {
-                    Item::Sample(view) if !view.thread.is_wanted => Ok(()),
-                    Item::Sample(view)
-                        if !places.is_empty()
-                            && !places.admits(frames.frame(resolver.leaf(view))) =>
-                    {
-                        Ok(())
-                    }
-                    _ => render(state, item, resolver, out),
-                });
-                rendered.map_err(read_error(&path))?
+                for task in &batch.tasks {
+                    let rendered = decoder.visit(batch, task, |item| {
+                        let is_wanted = match item {
+                            Item::Sample(view) => {
+                                view.thread.is_wanted
+                                    && (places.is_empty()
+                                        || places.admits(frames.frame(resolver.leaf(view))))
+                            }
+                            Item::Other(_) => true,
+                        };
+                        if is_wanted { render(state, item, resolver, out) } else { Ok(()) }
+                    });
+                    rendered.map_err(read_error(&path))?.transpose()?;
+                }
+                Ok(())
             },
             deliver,
         );

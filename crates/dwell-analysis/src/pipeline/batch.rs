@@ -61,6 +61,16 @@ impl Thread {
 }
 
 impl Batch {
+    /// Fetches the start of every record into the cache. They were read a round ago, and a tight
+    /// loop waits for many at once where decoding would wait for each in turn.
+    pub fn warm(&self) {
+        let start = |task: &Task| {
+            let bytes = &self.blocks[task.block as usize].bytes()[task.position as usize..];
+            bytes.first().unwrap_or(&0) ^ bytes.get(63).unwrap_or(&0)
+        };
+        std::hint::black_box(self.tasks.iter().fold(0, |sum, task| sum ^ start(task)));
+    }
+
     pub fn add_block(&mut self, block: Arc<Block>) -> u32 {
         self.blocks.push(block);
         self.blocks.len() as u32 - 1

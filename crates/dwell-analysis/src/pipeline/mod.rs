@@ -11,7 +11,7 @@ mod sorter;
 use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-pub(crate) use batch::{Batch, Role, Thread};
+pub(crate) use batch::{Batch, Role, Task, Thread};
 pub(crate) use skim::Skim;
 pub(crate) use sorter::{MEMORY_BUDGET, Planned, Sorter};
 
@@ -113,7 +113,9 @@ where
         drop(source);
 
         let has_more = matches!(batch, Ok(Some(_)));
-        let outcome = batch.and_then(|batch| batch.map_or(Ok(()), |batch| work(&batch, &mut out)));
+        let outcome = batch.and_then(|batch| {
+            batch.inspect(Batch::warm).map_or(Ok(()), |batch| work(&batch, &mut out))
+        });
         self.finish(number, out, outcome);
         has_more
     }
