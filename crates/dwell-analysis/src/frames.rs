@@ -30,6 +30,8 @@ pub(crate) struct Slot {
 pub(crate) struct Naming {
     pub inlines: bool,
     pub lines: bool,
+    /// Whether a binary starts to load as soon as it has a frame.
+    pub preloads: bool,
 }
 
 pub(crate) struct FrameTable {
@@ -44,6 +46,9 @@ impl FrameTable {
     }
 
     pub fn intern(&self, key: FrameKey, image: &Arc<Image>) -> FrameId {
+        if self.naming.preloads {
+            image.preload();
+        }
         FrameId(self.interner.intern(key, || Slot { image: image.clone(), frame: OnceLock::new() }))
     }
 

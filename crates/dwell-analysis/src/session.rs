@@ -45,8 +45,19 @@ pub struct Options {
     /// What the recording itself tells is filled in.
     pub symbols: dwell_symbols::Options,
     pub progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    /// Leaves tables for the end of the process to free. Doing it piece by piece takes a tenth
+    /// of a short run.
+    pub skips_teardown: bool,
     /// For tests: hold nothing in memory that could be read again, and make tiny batches.
     pub is_cramped: bool,
+}
+
+impl Options {
+    fn discard<T>(&self, table: T) {
+        if self.skips_teardown {
+            std::mem::forget(table);
+        }
+    }
 }
 
 /// [`Session::profile`], [`Session::render`] and [`Session::skim`] each use the input up.
@@ -75,6 +86,7 @@ impl Session {
         }
         let library = Arc::new(Library::new(symbol_options(&header, options.symbols.clone())));
         library.check()?;
+        options.discard(library.clone());
         let mut warnings = Vec::new();
         let index = Index::read(&reader).unwrap_or_else(|cause| {
             warnings.push(format!(
@@ -251,12 +263,21 @@ impl Session {
             deliver,
         );
         self.report(Progress::Finished);
-        workers?.iter().for_each(|(_, resolver)| self.summary.stacks.add(&resolver.counts));
+        for (_, resolver) in workers? {
+            self.summary.stacks.add(&resolver.counts);
+            self.options.discard(resolver);
+        }
+        self.options.discard(frames);
         Ok(self.library.check().map_err(Error::from)?)
     }
 
     fn frame_table(&self) -> FrameTable {
-        FrameTable::new(Naming { inlines: self.options.inlines, lines: self.options.lines })
+        let Options { inlines, lines, .. } = self.options;
+        FrameTable::new(Naming { inlines, lines, preloads: self.preloads() })
+    }
+
+    fn preloads(&self) -> bool {
+        self.expects_symbols && self.options.jobs > 1
     }
 
     fn resolver_maker(&self) -> impl Fn(&FrameTable) -> Resolver<'_> + Sync + use<> {
@@ -291,7 +312,7 @@ impl Session {
             .into_iter()
             .for_each(|entry| machine.learn_build_id(entry));
         let samples_kernel = events.iter().any(|event| !event.attr.has_flag(flag::EXCLUDE_KERNEL));
-        machine.preloads_kernel = self.expects_symbols && samples_kernel && self.options.jobs > 1;
+        machine.preloads_kernel = self.preloads() && samples_kernel;
         let budget = if self.options.is_cramped { 0 } else { pipeline::MEMORY_BUDGET };
         let mut skim = Skim::new(
             Sorter::new(reader, plan, budget),

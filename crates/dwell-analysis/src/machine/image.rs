@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dwell_format::features::BuildIdEntry;
 use dwell_format::record::{FileId, Ksymbol, Mmap, misc};
@@ -23,6 +25,7 @@ pub(crate) struct Image {
     pub dso: Arc<Dso>,
     pub names: Names,
     pub source: Option<Source>,
+    is_preloading: AtomicBool,
 }
 
 pub(crate) enum Names {
@@ -37,13 +40,20 @@ impl Image {
     pub fn unknown() -> Self {
         let name: Arc<str> = "[unknown]".into();
         let dso = Dso { path: name.clone(), short_name: name, build_id: Vec::new() };
-        Self { id: 0, dso: Arc::new(dso), names: Names::None, source: None }
+        Self {
+            id: 0,
+            dso: Arc::new(dso),
+            names: Names::None,
+            source: None,
+            is_preloading: false.into(),
+        }
     }
 
-    /// /proc/kallsyms is slow to read, and every worker would wait for the one that reads it.
-    pub fn preload_if_running_kernel(&self) {
-        let is_running = dwell_symbols::kernel_build_id().is_some_and(|id| id == self.dso.build_id);
-        if let Some(binary) = self.binary().filter(|_| is_running).cloned() {
+    /// Starts loading its symbols aside, once.
+    pub fn preload(&self) {
+        if let Some(binary) =
+            self.binary().filter(|_| !self.is_preloading.swap(true, Relaxed)).cloned()
+        {
             rayon::spawn(move || binary.preload());
         }
     }
@@ -124,7 +134,13 @@ impl Catalog {
             build_id,
         };
         self.count += 1;
-        Arc::new(Image { id: self.count, dso: Arc::new(dso), names, source })
+        Arc::new(Image {
+            id: self.count,
+            dso: Arc::new(dso),
+            names,
+            source,
+            is_preloading: false.into(),
+        })
     }
 
     pub fn image(&mut self, path: &[u8], short_name: &[u8], source: Option<Source>) -> Arc<Image> {

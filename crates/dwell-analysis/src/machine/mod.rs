@@ -216,8 +216,10 @@ impl Machine {
         let Some(image) = self.catalog.kernel(mmap) else { return };
         if matches!(image.source, Some(Source::Kernel { .. }))
             && std::mem::take(&mut self.preloads_kernel)
+            && dwell_symbols::kernel_build_id().is_some_and(|id| id == image.dso.build_id)
         {
-            image.preload_if_running_kernel();
+            // /proc/kallsyms is slow to read, and every worker would wait for the one that reads it.
+            image.preload();
         }
         let is_unbounded = mmap.start == 0 && mmap.length == 0;
         let end = if is_unbounded { u64::MAX } else { mmap.start.saturating_add(mmap.length) };

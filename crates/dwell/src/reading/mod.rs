@@ -95,6 +95,7 @@ impl ReadArgs {
             inlines: !self.no_inline,
             max_stack: self.max_stack,
             symbols,
+            skips_teardown: true,
             is_cramped: std::env::var_os(CRAMPED_VARIABLE).is_some(),
             ..Options::default()
         };
