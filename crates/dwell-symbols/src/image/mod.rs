@@ -164,7 +164,7 @@ impl Image {
             Some(self.plt.get_or_init(|| Plt::load(main, self.symbols())).find(section, address))
         });
         let Symbol { name, start } = in_plt.or_else(|| self.symbols().find(address))?;
-        Some(Symbol { name, start: offset.saturating_sub(address - start) })
+        Some(Symbol { name, start: offset.saturating_sub(address.wrapping_sub(start)) })
     }
 
     pub fn source(&self, offset: u64) -> Option<SourceInfo> {
