@@ -94,7 +94,7 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(attr: &Attr, record: Record<'a>) -> Result<Self, TooShort> {
         let mut fields = Cursor::new(record.body());
         let word =
