@@ -17,7 +17,7 @@ build:
 	cargo build --locked --release -p dwell
 
 test: check
-	cargo test --locked --workspace --no-fail-fast
+	scripts/run-tests
 
 check:
 	@scripts/install-packages test
