@@ -20,8 +20,17 @@ use crate::table::SymbolTable;
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 const STUB_SIZE: u64 = 16;
 
-/// Stubs by address.
-pub(crate) struct Plt(Vec<Symbol>);
+/// Stubs by address. Each is named only when asked, since that takes two reads of the file.
+pub(crate) struct Plt(Vec<(u64, Target)>);
+
+enum Target {
+    Symbol {
+        table: usize,
+        index: u32,
+    },
+    /// The relocation of an indirect function gives only an address.
+    Address(u64),
+}
 
 impl Elf {
     pub fn plt_section(&self, address: u64) -> Option<&Section> {
@@ -32,8 +41,7 @@ impl Elf {
 }
 
 impl Plt {
-    /// `symbols` names the stubs of indirect functions, whose relocations give only an address.
-    pub fn load(elf: &Elf, symbols: &SymbolTable) -> Self {
+    pub fn load(elf: &Elf) -> Self {
         let mut stubs_by_slot = HashMap::new();
         for section in SECTIONS.iter().filter_map(|name| elf.section(name)) {
             let code = elf.read_section(section).unwrap_or_default();
@@ -63,25 +71,36 @@ impl Plt {
                     continue;
                 };
                 let target = match relocation.r_sym(elf.endian, false) {
-                    0 => {
-                        symbols.find(relocation.r_addend(elf.endian) as u64).map(|found| found.name)
-                    }
-                    index => symbol_name(elf, table.link, index),
+                    0 => Target::Address(relocation.r_addend(elf.endian) as u64),
+                    index => Target::Symbol { table: table.link, index },
                 };
-                let target = target.unwrap_or_else(|| format!("offset_{start:#x}").into());
-                stubs.push(Symbol { name: format!("{target}@plt").into(), start });
+                stubs.push((start, target));
             }
         }
-        stubs.sort_by_key(|stub| stub.start);
+        stubs.sort_by_key(|stub| stub.0);
         Self(stubs)
     }
 
     /// The header and the code for lazy binding go by the name of their section.
-    pub fn find(&self, section: &Section, address: u64) -> Symbol {
-        let before = &self.0[..self.0.partition_point(|stub| stub.start <= address)];
-        let stub = before.last().filter(|stub| section.contains(stub.start));
-        let stub = stub.filter(|stub| address - stub.start < STUB_SIZE).cloned();
-        stub.unwrap_or_else(|| Symbol { name: display_name(&section.name), start: section.address })
+    pub fn find(
+        &self,
+        elf: &Elf,
+        symbols: &SymbolTable,
+        section: &Section,
+        address: u64,
+    ) -> Symbol {
+        let before = &self.0[..self.0.partition_point(|stub| stub.0 <= address)];
+        let stub =
+            before.last().filter(|stub| section.contains(stub.0) && address - stub.0 < STUB_SIZE);
+        let Some(&(start, ref target)) = stub else {
+            return Symbol { name: display_name(&section.name), start: section.address };
+        };
+        let target = match *target {
+            Target::Symbol { table, index } => symbol_name(elf, table, index),
+            Target::Address(address) => symbols.find(address).map(|found| found.name),
+        };
+        let target = target.unwrap_or_else(|| format!("offset_{start:#x}").into());
+        Symbol { name: format!("{target}@plt").into(), start }
     }
 }
 

@@ -161,7 +161,8 @@ impl Image {
         let address = self.address_of(offset)?;
         let in_plt = self.main().and_then(|main| {
             let section = main.plt_section(address)?;
-            Some(self.plt.get_or_init(|| Plt::load(main, self.symbols())).find(section, address))
+            let plt = self.plt.get_or_init(|| Plt::load(main));
+            Some(plt.find(main, self.symbols(), section, address))
         });
         let Symbol { name, start } = in_plt.or_else(|| self.symbols().find(address))?;
         Some(Symbol { name, start: offset.saturating_sub(address.wrapping_sub(start)) })
