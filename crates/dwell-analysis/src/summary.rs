@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dwell_format::Header;
+use dwell_format::attr::flag;
 use dwell_format::features::{BuildIdEntry, bit};
+use dwell_format::offcpu::TimeKind;
 use dwell_format::record::kind;
 
 /// The largest stack copy that a sample has room for.
@@ -164,7 +166,21 @@ impl Summary {
             "callers recorded with --call-graph lbr are not shown; record with dwarf or fp"
                 .to_owned(),
         );
+        warnings.extend(partial_running_time(header));
         warnings.extend(self.stacks.warnings());
         warnings
     }
+}
+
+/// Beside waits, running time is taken to be all the rest.
+fn partial_running_time(header: &Header) -> Option<String> {
+    let of_kind = |kind| header.events.iter().find(|event| TimeKind::of(event) == Some(kind));
+    let clock = of_kind(TimeKind::Blocked).and(of_kind(TimeKind::Running))?;
+    let places = [(flag::EXCLUDE_KERNEL, "the kernel"), (flag::EXCLUDE_USER, "user space")];
+    let (_, place) = places.into_iter().find(|&(excluded, _)| clock.attr.has_flag(excluded))?;
+    Some(format!(
+        "{} leaves out running time in {place}, so times do not add up to the wall clock; record \
+         a plain cpu-clock",
+        clock.name
+    ))
 }

@@ -34,7 +34,6 @@ pub mod flag {
     pub const MMAP: u64 = 1 << 8;
     pub const COMM: u64 = 1 << 9;
     pub const FREQ: u64 = 1 << 10;
-    pub const INHERIT_STAT: u64 = 1 << 11;
     pub const ENABLE_ON_EXEC: u64 = 1 << 12;
     pub const TASK: u64 = 1 << 13;
     pub const WATERMARK: u64 = 1 << 14;
@@ -54,13 +53,9 @@ pub mod flag {
     pub const NAMESPACES: u64 = 1 << 28;
     pub const KSYMBOL: u64 = 1 << 29;
     pub const BPF_EVENT: u64 = 1 << 30;
-    pub const AUX_OUTPUT: u64 = 1 << 31;
     pub const CGROUP: u64 = 1 << 32;
     pub const TEXT_POKE: u64 = 1 << 33;
     pub const BUILD_ID: u64 = 1 << 34;
-    pub const INHERIT_THREAD: u64 = 1 << 35;
-    pub const REMOVE_ON_EXEC: u64 = 1 << 36;
-    pub const SIGTRAP: u64 = 1 << 37;
     pub const DEFER_CALLCHAIN: u64 = 1 << 38;
     pub const DEFER_OUTPUT: u64 = 1 << 39;
 }

@@ -32,8 +32,10 @@ impl Plan {
     ) -> Result<Self, Error> {
         let mut sampled = options.events.clone();
         if sampled.is_empty() {
-            sampled = default_events(options, sysfs, notify)?;
+            let default = if options.off_cpu.is_some() { "cpu-clock" } else { "cycles" };
+            sampled = event::parse(default, sysfs)?;
         }
+        sampled.iter_mut().for_each(|spec| fall_back_from_cycles(spec, notify));
         if let Some(cpus) = &target.cpus {
             keep_those_on(cpus, &mut sampled, notify)?;
         }
@@ -110,25 +112,22 @@ fn accepts(feature: impl FnOnce(&mut Attr)) -> bool {
     EventFd::open(&attr, Place::Thread { tid: 0, cpu: None }, None).is_ok()
 }
 
-fn default_events(
-    options: &Options,
-    sysfs: &Sysfs,
-    notify: Notify,
-) -> Result<Vec<EventSpec>, Error> {
-    if options.off_cpu.is_none() {
-        let cycles = event::parse("cycles", sysfs)?;
-        // Some virtual PMUs count but cannot interrupt.
-        let mut trial = cycles[0].clone();
-        trial.attr.flags |= flag::DISABLED;
-        trial.attr.sample_period = 1 << 30;
-        match trial.open(Place::Thread { tid: 0, cpu: None }, None) {
-            Err(error) if error.is_unsupported() => {
-                notify("this machine cannot sample cycles, so the event is cpu-clock");
-            }
-            _ => return Ok(cycles),
-        }
+/// Makes `cycles` the CPU clock where it cannot be sampled. Some virtual PMUs count but cannot
+/// interrupt.
+fn fall_back_from_cycles(spec: &mut EventSpec, notify: Notify) {
+    if (spec.attr.kind, spec.attr.config) != (kind::HARDWARE, 0) {
+        return;
     }
-    Ok(event::parse("cpu-clock", sysfs)?)
+    let mut trial = spec.clone();
+    trial.attr.flags = trial.attr.flags & !flag::PRECISE_IP | flag::DISABLED;
+    trial.attr.sample_period = 1 << 30;
+    let opened = trial.open(Place::Thread { tid: 0, cpu: None }, None);
+    if opened.is_err_and(|error| error.is_unsupported()) {
+        notify("this machine cannot sample cycles, so the event is cpu-clock");
+        (spec.attr.kind, spec.attr.config) = (kind::SOFTWARE, software::CPU_CLOCK);
+        let modifiers = spec.name.find(':').map_or("", |colon| &spec.name[colon..]);
+        spec.name = format!("cpu-clock{modifiers}");
+    }
 }
 
 /// On a hybrid CPU, `-C` may choose no core of an event's kind.

@@ -95,7 +95,7 @@ pub(super) fn read_head(
     let is_unfinished = data.size == 0 && !is_table;
     let is_cut = data.end() > length;
     let lost = if has_preamble {
-        "the table of build ids"
+        "some build ids"
     } else {
         "the event names, tracepoint formats and build ids"
     };

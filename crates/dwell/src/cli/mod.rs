@@ -13,7 +13,7 @@ use crate::commands::Command;
 
 /// A Linux profiler that shows where a program's time goes, running and waiting
 #[derive(Parser)]
-#[command(name = "dwell", version, max_term_width = 100)]
+#[command(name = "dwell", version, max_term_width = 100, args_override_self = true)]
 #[command(after_help = "Examples:
   dwell record --off-cpu -- ./program   # record it running and waiting
   dwell report --wall                   # see where the time went

@@ -1,5 +1,6 @@
 //! What the commands that read a recording share: their flags, progress and warnings.
 
+pub mod header;
 mod input;
 mod progress;
 
@@ -129,7 +130,10 @@ pub fn open(path: &Path, options: Options) -> anyhow::Result<Session> {
 /// After a pass: says what was lost, cut or guessed.
 pub fn finish(session: &Session) {
     session.warnings().iter().for_each(crate::notice);
-    if session.summary().sample_count() == 0 && session.options().filter.times == Times::All {
+    // With an index, these filters keep samples from being read at all.
+    let Filter { times, cpus, tids, .. } = &session.options().filter;
+    let has_read_all = *times == Times::All && cpus.is_empty() && tids.is_empty();
+    if has_read_all && session.summary().sample_count() == 0 {
         crate::notice(format_args!("{} has no samples", session.path().display()));
     }
 }

@@ -20,6 +20,21 @@ fn a_frequency_or_a_period_sets_the_rate() {
 }
 
 #[test]
+fn cycles_are_sampled_or_become_the_clock_with_a_notice() {
+    let s = scratch();
+    let run = s.dwell("record -e cycles:u ./spin 20").succeeds();
+    let expected =
+        if run.stderr.contains("cannot sample cycles") { "cpu-clock:u" } else { "cycles" };
+    assert!(s.dwell("evlist").succeeds().stdout.contains(expected), "{run}");
+}
+
+#[test]
+fn a_reader_that_leaves_fails_the_recording() {
+    let script = "dwell record -e cpu-clock -o - -- ./spin 5000 | head -c 1";
+    scratch().sh(script).fails_with("Broken pipe");
+}
+
+#[test]
 fn tracepoints_take_globs_filters_and_periods() {
     if !has_root() {
         return;

@@ -1,7 +1,7 @@
 //! Inputs that are missing, foreign, cut or wrong.
 
 use dwell_format::record::{self, Body, kind};
-use dwell_format::{Event, Reader, Sample};
+use dwell_format::{Event, Reader, Sample, offcpu};
 use dwell_testkit::has_root;
 
 use super::*;
@@ -84,6 +84,27 @@ fn an_event_that_a_pipe_declares_late_is_not_taken_for_the_first() {
     recording.sample(1, 0, 10, &[]);
     record::encode(kind::ATTR, 0, &mut recording.records, |out| out.extend([0; 128]));
     recording.save().dwell("script").fails_with("declared after samples began");
+}
+
+#[test]
+fn running_time_that_leaves_out_the_kernel_is_no_wall_clock() {
+    let mut recording = Recording::new(0);
+    recording.events[0].attr.set_flag(dwell_format::attr::flag::EXCLUDE_KERNEL, true);
+    recording.sample(1, 0, 10, &[]);
+    let warning = "do not add up to the wall clock";
+    assert!(!recording.save().dwell("report").succeeds().stderr.contains(warning));
+    recording.events.push(offcpu::blocked_event(&recording.events[0].attr, offcpu::Layout::Plain));
+    assert!(recording.save().dwell("report --wall").succeeds().stderr.contains(warning));
+}
+
+#[test]
+fn a_flame_graph_replaces_a_recording_only_by_force() {
+    let (scratch, bytes, _) = ten_samples();
+    scratch.write("other.data", &bytes);
+    scratch.dwell("flamegraph -o other.data").fails_with("-f");
+    assert_eq!(scratch.read("other.data"), bytes);
+    scratch.dwell("flamegraph -o other.data -f").succeeds();
+    scratch.dwell("flamegraph -o other.data").succeeds();
 }
 
 #[test]

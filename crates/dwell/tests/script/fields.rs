@@ -71,6 +71,14 @@ fn task_and_mmap_events_show_on_request() {
 }
 
 #[test]
+fn the_header_comes_first_or_alone() {
+    let scratch = one_sample().save();
+    let header = script_of(&scratch, "--header-only");
+    assert!(header.contains(&"# hostname : example".to_owned()), "{header:?}");
+    assert_eq!(script_of(&scratch, "--header -F comm"), [header, vec!["app".to_owned()]].concat());
+}
+
+#[test]
 fn hostile_names_stay_on_their_line() {
     let mut recording = Recording::new(0);
     recording.events[0].name = "ev\x1b[2J".into();

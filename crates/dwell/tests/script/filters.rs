@@ -37,6 +37,14 @@ fn each_filter_keeps_its_samples() {
 }
 
 #[test]
+fn blocks_that_an_index_skips_are_not_taken_for_an_empty_recording() {
+    let scratch = two_threads().save();
+    scratch.dwell("data index").succeeds();
+    let outcome = scratch.dwell("script -i perf.data.out --cpu 7").succeeds();
+    assert_eq!((&outcome.stdout[..], &outcome.stderr[..]), ("", ""));
+}
+
+#[test]
 fn a_list_may_come_from_a_file() {
     let scratch = two_threads().save();
     scratch.write("names", "right\n");

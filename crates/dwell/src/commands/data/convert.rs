@@ -61,6 +61,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn to_ctf(target: &Path, args: &Args) -> anyhow::Result<()> {
+    ensure!(target != Path::new("-"), "a CTF trace is a directory, not a stream; name one");
     let input = &args.read.input;
     let options = dwell_analysis::Options { other_records: true, ..args.read.options()? };
     let mut session = reading::open(&input.path()?, options)?;

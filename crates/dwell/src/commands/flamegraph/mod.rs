@@ -85,7 +85,11 @@ impl Args {
     fn open(&self, path: &Path, options: dwell_analysis::Options) -> anyhow::Result<Session> {
         let session = reading::open(path, options)?;
         if !self.is_to_stdout() {
-            super::data::check_output(&self.output, path, session.header(), true)?;
+            // An earlier graph is there to be replaced. A recording cannot be made again.
+            let is_recording =
+                self.output.is_file() && dwell_format::Reader::open(&self.output).is_ok();
+            let replace = self.read.input.force || !is_recording;
+            super::data::check_output(&self.output, path, session.header(), replace)?;
         }
         Ok(session)
     }

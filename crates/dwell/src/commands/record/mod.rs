@@ -20,14 +20,11 @@ use crate::event_args::EventArgs;
 use crate::target_args::TargetArgs;
 
 #[derive(clap::Args)]
-#[command(
-    args_override_self = true,
-    after_help = "Examples:
+#[command(after_help = "Examples:
   dwell record --off-cpu -- ./program          # where it runs and where it waits
   dwell record --call-graph dwarf -- ./program # whole stacks without frame pointers
   dwell record -g -p 1234 -- sleep 10          # a running process, for ten seconds
-  dwell record -a -z -e 'sched:*' -- sleep 1   # tracepoints on every CPU, compressed"
-)]
+  dwell record -a -z -e 'sched:*' -- sleep 1   # tracepoints on every CPU, compressed")]
 pub struct Args {
     #[command(flatten)]
     events: EventArgs,
@@ -153,6 +150,11 @@ struct AlwaysOn {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // As text, so that a reader who left is a failure here: the rest of the recording is lost.
+    record(args).map_err(|error| anyhow::anyhow!("{error:#}"))
+}
+
+fn record(args: Args) -> anyhow::Result<ExitCode> {
     let notify = |message: &str| {
         if !args.quiet {
             crate::notice(message);

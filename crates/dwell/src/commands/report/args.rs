@@ -6,14 +6,11 @@ use crate::reading::ReadArgs;
 use crate::view_args::ViewArgs;
 
 #[derive(clap::Args)]
-#[command(
-    args_override_self = true,
-    after_help = "Examples:
+#[command(after_help = "Examples:
   dwell report                                # Browse perf.data; ? lists the keys
   dwell report --stdio --no-children -g none  # Which functions ran
   dwell report --stdio --wall                 # Where each thread ran and waited
-  dwell report --wall --sort state -g none    # How long threads slept, and in what way"
-)]
+  dwell report --wall --sort state -g none    # How long threads slept, and in what way")]
 pub struct Args {
     #[command(flatten)]
     pub(super) read: ReadArgs,

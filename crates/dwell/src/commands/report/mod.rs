@@ -4,7 +4,6 @@ mod args;
 mod browser;
 mod call_graph;
 mod column;
-mod header;
 mod plan;
 mod stats;
 mod text;
@@ -25,7 +24,7 @@ use dwell_format::text::printable;
 pub use self::args::Args;
 use self::call_graph::Style;
 use self::plan::Report;
-use crate::reading;
+use crate::reading::{self, header};
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.header_only && !args.stats {

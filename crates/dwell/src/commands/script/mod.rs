@@ -34,6 +34,12 @@ pub struct Args {
     /// Print times to the nanosecond
     #[arg(long)]
     ns: bool,
+    /// First print what the recording says about itself
+    #[arg(long)]
+    header: bool,
+    /// Print that, and nothing else
+    #[arg(long)]
+    header_only: bool,
     /// Also print forks, exits and changes of name
     #[arg(long)]
     show_task_events: bool,
@@ -67,6 +73,12 @@ impl Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut stdout = reading::raw_stdout()?;
+    let mut print = |bytes: &[u8]| stdout.write_all(bytes).context("cannot write the output");
+    if args.header_only {
+        print(reading::header::describe(args.read.input.reader()?.0.header()).as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let shown_kinds = args.shown_kinds();
     let mut options = args.read.options()?;
     options.other_records = !shown_kinds.is_empty();
@@ -88,7 +100,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ));
     }
 
-    let mut stdout = reading::raw_stdout()?;
+    if args.header {
+        print(reading::header::describe(&header).as_bytes())?;
+    }
     session.render(
         Vec::new,
         |lines, item, resolver, out: &mut Vec<u8>| {
@@ -105,7 +119,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Ok(())
         },
         |out| {
-            let written = stdout.write_all(out).context("cannot write the output");
+            let written = print(out);
             out.clear();
             written
         },
