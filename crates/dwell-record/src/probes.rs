@@ -158,9 +158,8 @@ impl Probes {
 
     /// Starts the events that no exec will start.
     pub fn start(&self) -> Result<(), Error> {
-        let mut waiting = self.open.iter().filter(|probe| probe.waits_to_start);
-        waiting
-            .try_for_each(|probe| probe.fd.enable())
+        let waiting = self.open.iter().filter(|probe| probe.waits_to_start);
+        EventFd::enable_all(waiting.map(|probe| &probe.fd))
             .map_err(|cause| Error::io("start the events", cause))
     }
 

@@ -164,8 +164,8 @@ fn coverage<'a>(group: impl Iterator<Item = &'a EventSpec> + Clone, place: Place
 impl Counters for OwnCounters {
     fn start(&mut self) -> Result<(), Error> {
         let stopped = self.0.iter().filter(|counter| counter.needs_enabling);
-        let mut fds = stopped.flat_map(|counter| &counter.fd);
-        fds.try_for_each(EventFd::enable).map_err(Error::io("start a counter"))
+        let fds = stopped.flat_map(|counter| &counter.fd);
+        EventFd::enable_all(fds).map_err(Error::io("start a counter"))
     }
 
     fn stop(&mut self) -> Result<(), Error> {

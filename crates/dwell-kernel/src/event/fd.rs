@@ -64,6 +64,14 @@ impl EventFd {
         check(unsafe { ioctls::ENABLE(self.raw(), 0) })
     }
 
+    /// Enables `events` and all their inherited copies. A thread born during the call can inherit
+    /// a copy that is still off and miss its turn, so the call is repeated. Later passes are quick,
+    /// which leaves next to no room for the same.
+    pub fn enable_all<'a>(events: impl Iterator<Item = &'a Self> + Clone) -> io::Result<()> {
+        const PASSES: usize = 4;
+        (0..PASSES).try_for_each(|_| events.clone().try_for_each(Self::enable))
+    }
+
     pub fn disable(&self) -> io::Result<()> {
         // SAFETY: this request takes a plain number.
         check(unsafe { ioctls::DISABLE(self.raw(), 0) })
