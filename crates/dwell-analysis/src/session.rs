@@ -8,6 +8,7 @@ use dwell_format::attr::{field, flag, software};
 use dwell_format::features::bit;
 use dwell_format::index::Index;
 use dwell_format::offcpu::{self, PLACEHOLDER_TIME, TimeKind};
+use dwell_format::text::counted;
 use dwell_format::{Header, Reader, Words};
 use dwell_symbols::{Library, Machine as Processor};
 use xxhash_rust::xxh3::Xxh3;
@@ -361,8 +362,10 @@ impl Session {
         let is_backward =
             self.header.events.iter().any(|event| event.attr.has_flag(flag::WRITE_BACKWARD));
         if sorter.late_records > 0 && !is_backward {
-            let count = sorter.late_records;
-            self.warnings.push(format!("{count} records are stored out of time order, so samples near them may have stale names"));
+            let records = counted(sorter.late_records, "record");
+            self.warnings.push(format!(
+                "found {records} out of time order, so samples nearby may have stale names"
+            ));
         }
         self.dsos = state.machine.images().map(|image| image.dso.clone()).collect();
         self.dsos.sort();

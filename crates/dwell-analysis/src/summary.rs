@@ -7,6 +7,7 @@ use dwell_format::attr::flag;
 use dwell_format::features::{BuildIdEntry, bit};
 use dwell_format::offcpu::TimeKind;
 use dwell_format::record::kind;
+use dwell_format::text::counted;
 
 /// The largest stack copy that a sample has room for.
 const MAX_COPY: u64 = 65528;
@@ -125,7 +126,8 @@ impl Summary {
         warn_of(
             lost,
             format!(
-                "{lost} samples ({}) were lost while recording; record with a larger -m or a lower -F",
+                "{} ({}) lost while recording; record with a larger -m or a lower -F",
+                counted(lost, "sample"),
                 share(lost, self.sample_count().saturating_add(lost))
             ),
         );
@@ -133,7 +135,8 @@ impl Summary {
         warn_of(
             throttles,
             format!(
-                "the kernel throttled sampling {throttles} times, so busy stretches count for too little; record with a lower -F"
+                "the kernel throttled sampling {}, so busy stretches count for too little; record with a lower -F",
+                counted(throttles, "time")
             ),
         );
         let features =
@@ -142,20 +145,26 @@ impl Summary {
         warn_of(
             records + features as u64,
             format!(
-                "skipped {records} records and {features} features that are of unknown kinds or unreadable"
+                "skipped {} and {} that are of unknown kinds or unreadable",
+                counted(records, "record"),
+                counted(features as u64, "feature")
             ),
         );
         let chains = self.undelivered_chains;
         warn_of(
             chains,
             format!(
-                "{chains} samples lack their user frames: their deferred call chain never came"
+                "no user frames in {}: the deferred call chain never came",
+                counted(chains, "sample")
             ),
         );
         let totals = self.timeless_totals;
         warn_of(
             totals,
-            format!("--time leaves out {totals} off-CPU totals, which perf stores without a time"),
+            format!(
+                "--time leaves out {}, which perf stores without a time",
+                counted(totals, "off-CPU total")
+            ),
         );
         let branch_stacks = header
             .events

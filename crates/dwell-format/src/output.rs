@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
 use tempfile::TempPath;
 
 /// A file that takes its name only at [`PendingFile::commit`].
@@ -36,10 +37,15 @@ impl PendingFile {
         // Through a link, such as /dev/stdout, it is the file behind that is meant.
         let target = fs::canonicalize(target).unwrap_or_else(|_| target.to_owned());
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        if let Ok(file) = rustix::fs::open(directory(&target), flags, Mode::from_raw_mode(mode))
-            && fs::exists(descriptor_path(&file)).unwrap_or(false)
-        {
-            return Ok(Self { file: file.into(), target, place: Place::Nameless });
+        match rustix::fs::open(directory(&target), flags, Mode::from_raw_mode(mode)) {
+            Ok(file) if fs::exists(descriptor_path(&file)).unwrap_or(false) => {
+                return Ok(Self { file: file.into(), target, place: Place::Nameless });
+            }
+            // A temporary would fail alike, and put its own name in the error.
+            Err(error @ (Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::ROFS)) => {
+                return Err(error.into());
+            }
+            _ => {}
         }
         let (file, path) = temporary()
             .permissions(fs::Permissions::from_mode(mode))
@@ -113,5 +119,11 @@ mod tests {
             assert_eq!(fs::read_to_string(&target).unwrap(), expected);
             assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
         }
+    }
+
+    #[test]
+    fn an_error_names_no_temporary() {
+        let error = PendingFile::create(Path::new("/no/such/place"), 0o600).err().unwrap();
+        assert_eq!(error.to_string(), "No such file or directory (os error 2)");
     }
 }

@@ -1,4 +1,4 @@
-//! Names from a recording, made safe to show.
+//! Names and numbers from a recording, made fit to show.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -35,6 +35,15 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// `count` with its noun, which is given in the singular.
+pub fn counted(count: u64, noun: &str) -> String {
+    match (count, noun.strip_suffix("ry")) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{count} {stem}ries"),
+        (_, None) => format!("{count} {noun}s"),
+    }
+}
+
 /// Controls, line separators, direction overrides, and the two characters that XML forbids.
 fn is_unsafe(c: char) -> bool {
     c.is_control()
@@ -55,5 +64,11 @@ mod tests {
     fn only_controls_and_invalid_bytes_are_escaped() {
         assert_eq!(printable("héllo; \"x\"".as_bytes()), "héllo; \"x\"");
         assert_eq!(printable(b"a\x1b[2J\n\xff"), "a\\x1b[2J\\x0a\\xff");
+    }
+
+    #[test]
+    fn nouns_agree_with_their_count() {
+        let phrases = [counted(0, "part"), counted(1, "entry"), counted(2, "entry")];
+        assert_eq!(phrases, ["0 parts", "1 entry", "2 entries"]);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use dwell_format::text::counted;
+
 use crate::CallGraph;
 use crate::stacks::Cuts;
 
@@ -69,10 +71,6 @@ impl fmt::Display for Summary {
         }
         write!(out, "wrote {samples} ({megabytes:.3} MB) to {}; {}", self.name, losses.join("; "))
     }
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

@@ -104,6 +104,23 @@ fn files_that_are_no_binaries_are_reported() {
 }
 
 #[test]
+fn a_plt_that_wraps_around_the_address_space_is_survived() {
+    let scratch = Scratch::new();
+    let program = build(&scratch, &[]);
+    let (source, main) = (source_of(&program), offset_of(&program, "main"));
+    let mut bytes = fs::read(&program).unwrap();
+    let table = u64::from_le_bytes(*bytes[0x28..].first_chunk().unwrap()) as usize;
+    let is_code = |header: &&mut [u8]| header[8] & 4 != 0;
+    for header in bytes[table..].chunks_exact_mut(64).filter(is_code) {
+        header[16..24].copy_from_slice(&u64::MAX.to_le_bytes());
+        header[32..40].copy_from_slice(&(1u64 << 32).to_le_bytes());
+    }
+    fs::write(&program, bytes).unwrap();
+    let (_, binary) = open(&source, Options::default());
+    assert_eq!(name(&binary, main), ".plt");
+}
+
+#[test]
 fn a_supplied_file_wins_over_its_path() {
     let scratch = Scratch::new();
     let program = build(&scratch, &[]);

@@ -25,6 +25,8 @@ impl<'a> Loaded<'a> {
         }
         // Its `load` gives the daemon half a second to start, too little on a busy machine.
         let daemon = loader(scratch, &format!("--daemon {file}")).start();
+        // A `status` that comes too early takes the session for stale and removes its files.
+        wait_until("the daemon to listen", || scratch.join("sessions/current.txt").exists());
         wait_until("the profile to load", || {
             let status = loader(scratch, "status").outcome();
             assert!(!status.stderr.contains("load failed"), "{status}");

@@ -135,7 +135,7 @@ fn a_loss_is_written_in_the_picture() {
     fixture.recording.other(5000 * MS, 0, SERVER, lost);
     let svg = fixture.recording.save().dwell("flamegraph -o -").succeeds().stdout;
     assert!(svg.contains(">5 samples ("), "the still picture lacks it");
-    assert!(Graph::parse(&svg).data["notes"][0].as_str().unwrap().contains("were lost"));
+    assert!(Graph::parse(&svg).data["notes"][0].as_str().unwrap().contains("lost while recording"));
 }
 
 #[test]

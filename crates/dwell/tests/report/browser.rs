@@ -110,7 +110,7 @@ fn search_and_zooms_narrow_the_table() {
     let Some(tmux) = Tmux::start(&Story::server(), "") else { return };
     tmux.press("/ RECEI Enter").shows("Search: recei").shows("[.] receive").hides("[.] serve");
     tmux.press("d").shows("Search: recei, DSO: libio");
-    tmux.press("/ Enter").hides("Search").shows("1 samples, 157.000 ms, callees, DSO: libio");
+    tmux.press("/ Enter").hides("Search").shows("1 sample, 157.000 ms, callees, DSO: libio");
     tmux.press("Escape").shows("[.] serve");
     tmux.press("/ store Enter t / Enter").shows("250.000 ms, callees, Thread: worker (101)\n");
     tmux.shows("[.] checksum (inlined)").hides("server");

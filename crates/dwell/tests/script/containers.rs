@@ -45,7 +45,7 @@ fn unknown_records_and_features_are_skipped_with_one_line() {
     let outcome = recording.save().dwell("script -F comm").succeeds();
     assert_eq!(lines(&outcome.stdout), ["app"; 4]);
     assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
-    assert!(outcome.stderr.contains("2 records and 1 features"), "{outcome}");
+    assert!(outcome.stderr.contains("2 records and 1 feature "), "{outcome}");
 }
 
 #[test]

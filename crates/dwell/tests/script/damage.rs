@@ -126,8 +126,8 @@ fn lost_and_throttled_samples_come_with_a_remedy() {
     record::encode(kind::THROTTLE, 0, &mut recording.records, |out| out.extend([0; 48]));
     let warnings = recording.save().dwell("script").succeeds().stderr;
     assert!(
-        warnings.contains("3 samples (75.0%) were lost while recording; record with a larger -m"),
+        warnings.contains("3 samples (75.0%) lost while recording; record with a larger -m"),
         "{warnings}"
     );
-    assert!(warnings.contains("throttled sampling 1 times"), "{warnings}");
+    assert!(warnings.contains("throttled sampling 1 time,"), "{warnings}");
 }

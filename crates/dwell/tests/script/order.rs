@@ -139,12 +139,7 @@ fn deferred_frames_join_their_samples_also_across_an_exec() {
          old|f020 ([unknown])|300 (/absent/new)|new|f030 ([unknown])"
     );
     assert!(
-        recording
-            .save()
-            .dwell("script")
-            .succeeds()
-            .stderr
-            .contains("1 samples lack their user frames")
+        recording.save().dwell("script").succeeds().stderr.contains("no user frames in 1 sample:")
     );
 }
 
@@ -215,6 +210,6 @@ fn perfs_totals_find_their_thread_long_after_it_exited() {
         assert_eq!(script(&recording, "-F comm,pid,tid,period,ip,dso"), [wait, wait].concat());
         let outcome = recording.save().dwell("script -F period --time 0%-100%").succeeds();
         assert_eq!(lines(&outcome.stdout), ["42"]);
-        assert!(outcome.stderr.contains("leaves out 1 off-CPU totals"), "{outcome}");
+        assert!(outcome.stderr.contains("leaves out 1 off-CPU total,"), "{outcome}");
     }
 }

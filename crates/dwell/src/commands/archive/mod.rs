@@ -8,9 +8,10 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use dwell_analysis::{Detail, Options};
 use dwell_format::output::PendingFile;
+use dwell_format::text::counted;
 use dwell_symbols::Totals;
 
-use super::cache::{self, counted, size};
+use super::cache::{self, size};
 use crate::reading::{self, InputArgs};
 
 #[derive(clap::Args)]
@@ -107,5 +108,5 @@ fn unpack(archive: &Path) -> anyhow::Result<()> {
 }
 
 fn describe(totals: Totals) -> String {
-    format!("{} ({})", counted(totals.count, "file", "files"), size(totals.bytes))
+    format!("{} ({})", counted(totals.count as u64, "file"), size(totals.bytes))
 }

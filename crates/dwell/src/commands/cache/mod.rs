@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use dwell_format::text::counted;
 use dwell_symbols::{Cache, parse_size};
 
 #[derive(clap::Args)]
@@ -65,8 +66,7 @@ fn list(cache: &Cache, out: &mut impl Write) -> anyhow::Result<()> {
         writeln!(out, "{:40} {:>10}  {used}  {}", entry.id, size(entry.bytes), entry.description)?;
     }
     let total = size(entries.iter().map(|entry| entry.bytes).sum());
-    let (count, directory) =
-        (counted(entries.len(), "entry", "entries"), cache.directory().display());
+    let (count, directory) = (counted(entries.len() as u64, "entry"), cache.directory().display());
     Ok(writeln!(out, "# {count}, {total} of {}, in {directory}", size(limit))?)
 }
 
@@ -78,12 +78,8 @@ fn prune(cache: &Cache, options: &Prune, out: &mut impl Write) -> anyhow::Result
     };
     let age = options.older_than.map(|days| Duration::from_secs(u64::from(days) * 86_400));
     let removed = cache.prune(limit, age.and_then(|age| SystemTime::now().checked_sub(age)))?;
-    let count = counted(removed.count, "entry", "entries");
+    let count = counted(removed.count as u64, "entry");
     Ok(writeln!(out, "Removed {count}, {}", size(removed.bytes))?)
-}
-
-pub(super) fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 pub(super) fn size(bytes: u64) -> String {

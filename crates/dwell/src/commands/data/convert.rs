@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use dwell_export::{ctf, json};
+use dwell_format::text::counted;
 
 use super::trace_directory::TraceDirectory;
 use crate::commands::output_file::OutputFile;
@@ -79,11 +80,13 @@ fn to_ctf(target: &Path, args: &Args) -> anyhow::Result<()> {
     finish(&session, args);
     let ctf::Converted { samples, other_events, streams, bytes, warnings } = converted;
     warnings.iter().for_each(notice);
-    let others = if args.all { format!(" and {other_events} other events") } else { String::new() };
+    let mut events = counted(samples, "sample");
+    if args.all {
+        events += &format!(" and {}", counted(other_events, "other event"));
+    }
+    let streams = counted(streams as u64, "stream");
     let (name, megabytes) = (target.display(), bytes as f64 / 1e6);
-    notice(format_args!(
-        "wrote {name} ({samples} samples{others} in {streams} streams, {megabytes:.1} MB)"
-    ));
+    notice(format_args!("wrote {name} ({events} in {streams}, {megabytes:.1} MB)"));
     Ok(())
 }
 
@@ -95,7 +98,7 @@ fn to_json(target: &Path, args: &Args) -> anyhow::Result<()> {
         json::write::<anyhow::Error>(&mut session, out).map(|count| samples = count)
     })?;
     finish(&session, args);
-    notice(format_args!("wrote {} ({samples} samples)", target.display()));
+    notice(format_args!("wrote {} ({})", target.display(), counted(samples, "sample")));
     Ok(())
 }
 
@@ -103,7 +106,7 @@ fn finish(session: &dwell_analysis::Session, args: &Args) {
     reading::finish(session);
     if args.verbose > 0 {
         for (event, count) in session.header().events.iter().zip(&session.summary().samples) {
-            notice(format_args!("read {count} samples of {}", event.name));
+            notice(format_args!("read {} of {}", counted(*count, "sample"), event.name));
         }
     }
 }

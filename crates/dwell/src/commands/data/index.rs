@@ -7,6 +7,7 @@ use anyhow::{Context, bail, ensure};
 use dwell_analysis::Progress;
 use dwell_format::index::{self, RewriteError, Rewritten};
 use dwell_format::output::PendingFile;
+use dwell_format::text::counted;
 
 use crate::notice;
 use crate::reading::{InputArgs, ProgressLine};
@@ -96,25 +97,25 @@ fn report(rewritten: &Rewritten, output: &Path, is_verbose: bool) {
     }
     let parts = index.blocks.chunk_by(|a, b| a.part == b.part);
     for blocks in parts.clone().filter(|_| is_verbose) {
+        let count = blocks.iter().map(|block| u64::from(block.count)).sum();
         let content = match (blocks[0].samples, blocks[0].cpu) {
-            (false, _) => "records".to_owned(),
-            (true, Some(cpu)) => format!("samples of CPU {cpu}"),
-            (true, None) => "samples split by thread".to_owned(),
+            (false, _) => counted(count, "record"),
+            (true, Some(cpu)) => format!("{} of CPU {cpu}", counted(count, "sample")),
+            (true, None) => format!("{} split by thread", counted(count, "sample")),
         };
-        let count: u64 = blocks.iter().map(|block| u64::from(block.count)).sum();
         let bytes: u64 = blocks.iter().map(|block| block.size).sum();
         notice(format_args!(
-            "part {}: {count} {content}, {} blocks, {bytes} bytes at {:#x}",
+            "part {}: {content}, {}, {bytes} bytes at {:#x}",
             blocks[0].part,
-            blocks.len(),
+            counted(blocks.len() as u64, "block"),
             blocks[0].offset
         ));
     }
     notice(format_args!(
-        "wrote {} ({} samples in {} parts, {:.1} MB)",
+        "wrote {} ({} in {}, {:.1} MB)",
         output.display(),
-        index.totals.iter().map(|total| total.samples).sum::<u64>(),
-        parts.filter(|blocks| blocks[0].samples || !is_split).count(),
+        counted(index.totals.iter().map(|total| total.samples).sum(), "sample"),
+        counted(parts.filter(|blocks| blocks[0].samples || !is_split).count() as u64, "part"),
         *size as f64 / 1e6
     ));
 }

@@ -105,7 +105,8 @@ impl Args {
         let input = Input { profile: &profile, view: &view };
         reading::finish(&session);
         let mut notes = session.warnings();
-        if !view.events.iter().any(|&event| profile.events[event].has_stacks) {
+        let mut events = view.events.iter().map(|&event| &profile.events[event]);
+        if events.clone().any(|event| event.samples > 0) && !events.any(|event| event.has_stacks) {
             let note = "these samples have no callers; record with --call-graph dwarf";
             crate::notice(note);
             notes.push(note.to_owned());

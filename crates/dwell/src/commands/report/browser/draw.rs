@@ -1,6 +1,7 @@
 //! The browser's screen: a title, the columns' titles, the lines, and a status line.
 
 use dwell_analysis::report::{Nanoseconds, Order};
+use dwell_format::text::counted;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style};
@@ -107,13 +108,14 @@ fn line_text(sheet: &Sheet, line: &Line) -> String {
 fn title_text(browser: &Browser) -> String {
     let Sheet { plan, outline, .. } = &browser.sheet;
     let total = outline.table.total();
+    let samples = counted(total.samples, "sample");
     let mut text = format!("[{}/{}] ", browser.current + 1, browser.views.len());
     text += &match (plan.view.is_wall, plan.view.is_time) {
         (true, _) => format!("Wall-clock time: {}", Nanoseconds(total.period)),
         (_, true) => {
-            format!("{}: {} samples, {}", plan.view.name, total.samples, Nanoseconds(total.period))
+            format!("{}: {samples}, {}", plan.view.name, Nanoseconds(total.period))
         }
-        _ => format!("{}: {} samples, count {}", plan.view.name, total.samples, total.period),
+        _ => format!("{}: {samples}, count {}", plan.view.name, total.period),
     };
     text += match plan.order {
         _ if plan.graph.style == call_graph::Style::None => "",
