@@ -30,6 +30,7 @@ USUAL: list[Callable[[Bench], None]] = [
     recording.stacks,
     recording.overhead,
     recording.offcpu,
+    recording.waits,
 ]
 BENCHMARKS = {each.__name__: each for each in [*USUAL, recording.soak]}
 

@@ -5,6 +5,7 @@ import shlex
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,28 @@ class Cost:
     seconds: float
     # The peak resident size, mapped file pages included.
     megabytes: float
+
+
+def medians(*jobs: Callable[[], float], rounds: int = REPEATS) -> list[float]:
+    """The jobs take turns, so that a change in the machine's mood touches them alike."""
+    results = [[job() for job in jobs] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*results)]
+
+
+def elapsed(command: str) -> Callable[[], float]:
+    """Times a command without a shell around it, which would show in a short one."""
+
+    def job() -> float:
+        start = time.perf_counter()
+        # Into a pipe, perf would stream its recording instead of writing the file.
+        done = subprocess.run(
+            command.split(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+        if done.returncode != 0:
+            raise Failure(f"`{command}` failed: {done.stderr.strip()}")
+        return time.perf_counter() - start
+
+    return job
 
 
 class Bench:

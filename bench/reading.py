@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from .harness import Bench, Cost
+from .harness import Bench, Cost, elapsed, medians
 from .repeat import write_repeated
 
 FLAT = "report --stdio --no-children -g none --no-inline"
@@ -71,8 +71,9 @@ def script(bench: Bench) -> None:
     """a million stacks as text"""
     ours, perf = (script_cost(bench, tool, "fp") for tool in ("dwell", "perf"))
     bench.race("script", ours, perf, 12, 200)
-    one, two = (bench.cost(f"dwell {SCRIPT} -i fp.data --jobs {jobs}") for jobs in (1, 2))
-    bench.faster("script, two jobs", two.seconds, one.seconds, 1.6, "one job")
+    jobs = (elapsed(f"dwell {SCRIPT} -i fp.data --jobs {count}") for count in (1, 2))
+    one, two = medians(*jobs, rounds=11)
+    bench.faster("script, two jobs", two, one, 1.6, "one job")
     same_lines(
         bench, "samples, against perf", f"{SCRIPT} -G -F comm,tid,cpu,time,period,ip -i fp.data"
     )

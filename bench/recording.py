@@ -7,35 +7,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from .harness import MB, Bench, Failure
+from .harness import MB, REPEATS, Bench, Failure, elapsed, medians
 from .reading import samples
 
-ROUNDS = 5
 # Medians of one and the same command differ by about this much.
 NOISE = 1.02
 SWITCHES = "taskset -c 1 perf bench sched pipe -T -l 200000"
-
-
-def medians(*jobs: Callable[[], float], rounds: int = ROUNDS) -> list[float]:
-    """The jobs take turns, so that a change in the machine's mood touches them alike."""
-    results = [[job() for job in jobs] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*results)]
-
-
-def elapsed(command: str) -> Callable[[], float]:
-    """Times a command so short that a shell around it would show."""
-
-    def job() -> float:
-        start = time.perf_counter()
-        # Into a pipe, perf would stream its recording instead of writing the file.
-        done = subprocess.run(
-            command.split(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        )
-        if done.returncode != 0:
-            raise Failure(f"`{command}` failed: {done.stderr.strip()}")
-        return time.perf_counter() - start
-
-    return job
 
 
 def own_time(bench: Bench, command: str) -> Callable[[], float]:
@@ -78,11 +55,11 @@ def stacks(bench: Bench) -> None:
 
 def overhead(bench: Bench) -> None:
     """how much a busy program slows down at 4 kHz"""
-    spin = f"{bench.workload('fixed_work')} 1 700"
+    spin = f"{bench.workload('fixed_work')} 1 300"
     for graph in ("fp", "dwarf"):
         record = f"record -q -e cpu-clock -F 4000 --call-graph {graph} -o spin.data -- {spin}"
         commands = (spin, f"dwell {record}", f"perf {record}")
-        alone, ours, perf = medians(*(own_time(bench, command) for command in commands))
+        alone, ours, perf = medians(*(own_time(bench, each) for each in commands), rounds=21)
         measured = f"{ours / alone:.3f}x, perf {perf / alone:.3f}x"
         bench.judge(
             f"slowdown, --call-graph {graph}", measured, "<= perf + 2%", ours <= perf * NOISE
@@ -103,11 +80,40 @@ def offcpu(bench: Bench) -> None:
         f"dwell record -q --off-cpu -F 999 -o off.data -- {SWITCHES}",
         under_offcputime,
     )
-    alone, ours, peer = medians(*(own_time(bench, command) for command in commands))
+    alone, ours, peer = medians(*(own_time(bench, each) for each in commands), rounds=11)
     measured = f"{ours / alone:.2f}x of {alone:.3f} s, offcputime {peer / alone:.2f}x"
     bench.judge("slowdown, record --off-cpu", measured, "<= 1.6x", ours <= 1.6 * alone)
     size = Path("off.data").stat().st_size / MB
     bench.judge("record --off-cpu, size", f"{size:.2f} MB", "< 5 MB", size < 5)
+
+
+def waits(bench: Bench) -> None:
+    """how far the recorded times are from what a program measures of itself"""
+    program = bench.workload("waits")
+    runs = [errors_of_phases(bench, program) for _ in range(REPEATS)]
+    for phase in runs[0]:
+        error = statistics.median(run[phase] for run in runs)
+        limit = {"burn_cpu": 10, "short_sleeps": 5, "all waits": 3}.get(phase, 2)
+        bench.judge(phase, f"{error:+.2%}", f"+-{limit}%", abs(error) <= limit / 100)
+
+
+def errors_of_phases(bench: Bench, program: str) -> dict[str, float]:
+    output = bench.run(f"dwell record -q --off-cpu -o waits.data -- {program}")
+    events = {"on": ["cpu-clock"], "off": ["offcpu-time", "preempted-time"]}
+    errors, all_found, all_printed = {}, 0, 0
+    for phase, kind, printed in sorted(map(str.split, output.splitlines())):
+        found = sum(time_under(bench, phase, event) for event in events[kind])
+        errors[phase] = found / int(printed) - 1
+        if kind == "off":
+            all_found, all_printed = all_found + found, all_printed + int(printed)
+    return errors | {"all waits": all_found / all_printed - 1}
+
+
+def time_under(bench: Bench, function: str, event: str) -> int:
+    folded = bench.run(f"dwell data convert --to-folded - --event {event} -i waits.data")
+    paths = (line.rsplit(" ", 1) for line in folded.splitlines())
+    # hold_lock joins a thread after the sleep that it times.
+    return sum(int(ns) for path, ns in paths if function in path.split(";") and "join" not in path)
 
 
 def soak(bench: Bench) -> None:
