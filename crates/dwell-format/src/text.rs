@@ -40,6 +40,7 @@ pub fn counted(count: u64, noun: &str) -> String {
     match (count, noun.strip_suffix("ry")) {
         (1, _) => format!("1 {noun}"),
         (_, Some(stem)) => format!("{count} {stem}ries"),
+        (_, None) if noun.ends_with("child") => format!("{count} {noun}ren"),
         (_, None) => format!("{count} {noun}s"),
     }
 }
@@ -70,5 +71,6 @@ mod tests {
     fn nouns_agree_with_their_count() {
         let phrases = [counted(0, "part"), counted(1, "entry"), counted(2, "entry")];
         assert_eq!(phrases, ["0 parts", "1 entry", "2 entries"]);
+        assert_eq!(counted(2, "child"), "2 children");
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use dwell_analysis::Machine;
 use dwell_format::attr::flag;
+use dwell_format::text::counted;
 use dwell_format::{Event, Events, Features, WriteOptions, Writer};
 use dwell_kernel::event::{self, Sysfs};
 use dwell_kernel::system;
@@ -162,6 +163,8 @@ impl Sources {
                 rings.sample_bytes >> 10
             ));
         }
+        // Asked first, since children born from here on are followed.
+        let children = target.children_left_out();
         // The tracker goes first, so that no sampled thread is without it.
         let tracker = std::slice::from_mut(&mut plan.tracker);
         let trackers = Probes::attach(
@@ -180,6 +183,13 @@ impl Sources {
             notify(&format!(
                 "left out {} of the user's processes, which need CAP_PERFMON",
                 sampled.refused.len()
+            ));
+        }
+        if let Some(first) = children.first() {
+            notify(&format!(
+                "left out {} of the target, such as {first}: -p follows only new children, so \
+                 name these too",
+                counted(children.len() as u64, "running child")
             ));
         }
         let sampled_ids = (0..).map(|index| sampled.ids(index).collect());

@@ -113,6 +113,19 @@ impl Target {
         matches!(self.tasks, Tasks::Command | Tasks::Processes(_) | Tasks::User(_))
     }
 
+    /// Children that the named processes have already, and that are not named themselves.
+    pub fn children_left_out(&self) -> Vec<u32> {
+        let Tasks::Processes(pids) = &self.tasks else { return Vec::new() };
+        let mut children = procfs::processes();
+        children.retain(|&pid| {
+            procfs::status(pid).is_some_and(|status| pids.contains(&status.parent))
+                && !pids.contains(&pid)
+                && pid != std::process::id()
+                && procfs::is_alive(pid)
+        });
+        children
+    }
+
     /// The target's threads at this moment. A system-wide target has every thread that we can
     /// see, since any may enter its CPUs or cgroups; a command has none before it starts.
     pub fn threads(&self) -> Vec<Thread> {

@@ -61,6 +61,22 @@ fn several_processes_are_recorded_until_the_last_exits() {
 }
 
 #[test]
+fn children_that_run_already_are_said_to_be_left_out() {
+    if !has_root() {
+        return;
+    }
+    let s = Scratch::new();
+    let parent = s.sh("sleep 60 & echo $! ready; wait").start();
+    parent.wait_for("ready");
+    let (pid, child) = (parent.pid(), parent.printed().replace(" ready\n", ""));
+    let said = |pids: String| s.dwell(&format!("record -p {pids} -- true")).succeeds().stderr;
+    let (alone, both) = (said(pid.to_string()), said(format!("{pid},{child}")));
+    s.sh(&format!("kill {child}")).succeeds();
+    assert!(alone.contains("left out 1 running child") && alone.contains(&child), "{alone}");
+    assert!(!both.contains("left out"), "{both}");
+}
+
+#[test]
 fn threads_are_recorded_alone() {
     if !has_root() {
         return;
