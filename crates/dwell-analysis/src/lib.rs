@@ -22,6 +22,6 @@ pub use filter::{BadTimes, Filter, Places, Times};
 pub use item::{Item, OtherView, SampleView};
 pub use machine::{Machine, Space, is_jit_code, is_jitdump};
 pub use profile::*;
-pub use resolver::{Resolver, Stack};
+pub use resolver::{Resolver, Stack, is_between_programs};
 pub use session::{Options, Progress, Session};
 pub use summary::Summary;

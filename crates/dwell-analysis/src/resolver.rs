@@ -2,7 +2,7 @@
 
 use dwell_format::attr::{field, software};
 use dwell_format::record::misc;
-use dwell_format::{Words, callchain};
+use dwell_format::{Sample, Words, callchain};
 use dwell_symbols::{End, Machine as Processor, Registers, Unwinder};
 use hashbrown::HashMap;
 
@@ -55,6 +55,14 @@ impl Mode {
             _ => Self::Foreign,
         }
     }
+}
+
+/// Whether a sample fell inside an exec, after the old program was dropped. Its registers are
+/// still that program's, and its kernel frames are all the stack there is.
+pub fn is_between_programs(sample: &Sample<'_>, registers: &Registers, space: &Space) -> bool {
+    sample.user_stack.is_empty()
+        && sample.misc & misc::CPUMODE == misc::KERNEL
+        && space.map_at(registers.pc()).is_none()
 }
 
 pub struct Resolver<'a> {
@@ -164,6 +172,9 @@ impl<'a> Resolver<'a> {
             )
         });
         let space: &Space = &view.thread.space;
+        if registers.as_ref().is_some_and(|at| is_between_programs(sample, at, space)) {
+            return;
+        }
         let end = registers.map(|registers| {
             self.unwinder.unwind(&registers, sample.user_stack, space, &mut self.unwound)
         });

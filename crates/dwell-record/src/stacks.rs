@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dwell_analysis::Space;
+use dwell_analysis::{Space, is_between_programs};
 use dwell_format::attr::field;
 use dwell_format::callchain::{TRUNCATED, USER, is_marker};
 use dwell_format::record::{Record, misc};
@@ -170,12 +170,16 @@ impl Worker {
         if sample.user_registers.abi == 0 {
             return;
         }
-        self.chain.push(USER);
         let machine = Machine::HOST.filter(|_| sample.user_registers.abi == ABI_64);
         let values = sample.user_registers.values.iter();
         let registers =
             machine.and_then(|machine| Registers::from_perf(machine, register_mask, values));
-        let end = if let Some((registers, space)) = registers.zip(space) {
+        let start = registers.zip(space);
+        if start.as_ref().is_some_and(|(at, space)| is_between_programs(sample, at, space)) {
+            return;
+        }
+        self.chain.push(USER);
+        let end = if let Some((registers, space)) = start {
             self.unwinder.unwind(&registers, sample.user_stack, space, &mut self.chain)
         } else {
             self.chain.extend((sample.misc & misc::CPUMODE == misc::USER).then_some(sample.ip));

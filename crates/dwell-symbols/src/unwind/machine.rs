@@ -183,6 +183,10 @@ impl Registers {
     }
 
     #[inline]
+    pub fn pc(&self) -> u64 {
+        self.pc
+    }
+
     pub(super) fn sp(&self) -> u64 {
         self.values[usize::from(self.machine.description().stack_pointer)]
     }

@@ -103,3 +103,22 @@ fn samples_around_an_exec_use_the_maps_of_their_time() {
         );
     }
 }
+
+#[test]
+fn a_sample_inside_an_exec_has_only_kernel_frames_and_is_not_cut() {
+    if !has_root() {
+        return;
+    }
+    let s = Scratch::new();
+    for flags in ["", "--keep-stacks"] {
+        // The kernel itself maps the loader, once the old program is gone.
+        let words = format!("record -e mmap:vm_unmapped_area --call-graph dwarf {flags} -- true");
+        let said = s.dwell(&words).succeeds().stderr;
+        assert!(said.contains("nothing lost"), "{said}");
+        let script = s.dwell("script -F ip,sym,dso").succeeds();
+        let inside = script.stdout.split("\n\n").find(|stack| stack.contains("load_elf_binary"));
+        let mut frames = inside.expect(&script.stdout).trim().lines();
+        assert!(frames.all(|frame| frame.contains("[kernel.kallsyms]")), "{script}");
+        assert!(!script.stderr.contains("cut"), "{script}");
+    }
+}
