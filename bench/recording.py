@@ -4,7 +4,6 @@ import re
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from .harness import MB, REPEATS, Bench, Failure, elapsed, medians
@@ -15,9 +14,18 @@ NOISE = 1.02
 SWITCHES = "taskset -c 1 perf bench sched pipe -T -l 200000"
 
 
-def own_time(bench: Bench, command: str) -> Callable[[], float]:
+def slowdowns(bench: Bench, alone: str, *watched: str, rounds: int) -> list[float]:
+    """Each round has its own baseline, since a virtual machine's speed drifts by the second."""
+    ratios = []
+    for _ in range(rounds):
+        baseline = own_time(bench, alone)
+        ratios.append([own_time(bench, command) / baseline for command in watched])
+    return [statistics.median(column) for column in zip(*ratios)]
+
+
+def own_time(bench: Bench, command: str) -> float:
     """The time that a workload measures of itself, which leaves out the profiler's start."""
-    return lambda: float(re.findall(r"Total time: ([\d.]+)", bench.run(command))[0])
+    return float(re.findall(r"Total time: ([\d.]+)", bench.run(command))[0])
 
 
 def startup(bench: Bench) -> None:
@@ -55,12 +63,11 @@ def stacks(bench: Bench) -> None:
 
 def overhead(bench: Bench) -> None:
     """how much a busy program slows down at 4 kHz"""
-    spin = f"{bench.workload('fixed_work')} 1 300"
+    spin = f"{bench.workload('fixed_work')} 1 200"
     for graph in ("fp", "dwarf"):
         record = f"record -q -e cpu-clock -F 4000 --call-graph {graph} -o spin.data -- {spin}"
-        commands = (spin, f"dwell {record}", f"perf {record}")
-        alone, ours, perf = medians(*(own_time(bench, each) for each in commands), rounds=21)
-        measured = f"{ours / alone:.3f}x, perf {perf / alone:.3f}x"
+        ours, perf = slowdowns(bench, spin, f"dwell {record}", f"perf {record}", rounds=31)
+        measured = f"{ours:.3f}x, perf {perf:.3f}x"
         bench.judge(
             f"slowdown, --call-graph {graph}", measured, "<= perf + 2%", ours <= perf * NOISE
         )
@@ -75,14 +82,10 @@ def offcpu(bench: Bench) -> None:
         offcputime -p $workload > /dev/null & tracer=$!
         until ls -l /proc/$tracer/fd | grep bpf.link > /dev/null || ! kill -0 $tracer; do sleep 0.1; done
         echo > go; wait $workload; kill -INT $tracer; wait $tracer"""
-    commands = (
-        SWITCHES,
-        f"dwell record -q --off-cpu -F 999 -o off.data -- {SWITCHES}",
-        under_offcputime,
-    )
-    alone, ours, peer = medians(*(own_time(bench, each) for each in commands), rounds=11)
-    measured = f"{ours / alone:.2f}x of {alone:.3f} s, offcputime {peer / alone:.2f}x"
-    bench.judge("slowdown, record --off-cpu", measured, "<= 1.6x", ours <= 1.6 * alone)
+    under_dwell = f"dwell record -q --off-cpu -F 999 -o off.data -- {SWITCHES}"
+    ours, peer = slowdowns(bench, SWITCHES, under_dwell, under_offcputime, rounds=15)
+    measured = f"{ours:.2f}x, offcputime {peer:.2f}x"
+    bench.judge("slowdown, record --off-cpu", measured, "<= 1.6x", ours <= 1.6)
     size = Path("off.data").stat().st_size / MB
     bench.judge("record --off-cpu, size", f"{size:.2f} MB", "< 5 MB", size < 5)
 
