@@ -102,18 +102,20 @@ def waits(bench: Bench) -> None:
 
 def errors_of_phases(bench: Bench, program: str) -> dict[str, float]:
     output = bench.run(f"dwell record -q --off-cpu -o waits.data -- {program}")
-    events = {"on": ["cpu-clock"], "off": ["offcpu-time", "preempted-time"]}
+    running, blocked, preempted = (
+        bench.run(f"dwell data convert --to-folded - --event {event} -i waits.data")
+        for event in ("cpu-clock", "offcpu-time", "preempted-time")
+    )
     errors, all_found, all_printed = {}, 0, 0
     for phase, kind, printed in sorted(map(str.split, output.splitlines())):
-        found = sum(time_under(bench, phase, event) for event in events[kind])
+        found = time_under(phase, blocked + preempted if kind == "off" else running)
         errors[phase] = found / int(printed) - 1
         if kind == "off":
             all_found, all_printed = all_found + found, all_printed + int(printed)
     return errors | {"all waits": all_found / all_printed - 1}
 
 
-def time_under(bench: Bench, function: str, event: str) -> int:
-    folded = bench.run(f"dwell data convert --to-folded - --event {event} -i waits.data")
+def time_under(function: str, folded: str) -> int:
     paths = (line.rsplit(" ", 1) for line in folded.splitlines())
     # hold_lock joins a thread after the sleep that it times.
     return sum(int(ns) for path, ns in paths if function in path.split(";") and "join" not in path)

@@ -11,6 +11,7 @@ use std::io;
 
 pub use cgroup::Cgroup;
 pub use lifetime::{End, Lifetime, StopSignals, Wake, is_ignored};
+use procfs::Status;
 pub use workload::{Workload, exit_code};
 
 #[derive(Debug, thiserror::Error)]
@@ -116,14 +117,9 @@ impl Target {
     /// Children that the named processes have already, and that are not named themselves.
     pub fn children_left_out(&self) -> Vec<u32> {
         let Tasks::Processes(pids) = &self.tasks else { return Vec::new() };
-        let mut children = procfs::processes();
-        children.retain(|&pid| {
-            procfs::status(pid).is_some_and(|status| pids.contains(&status.parent))
-                && !pids.contains(&pid)
-                && pid != std::process::id()
-                && procfs::is_alive(pid)
-        });
-        children
+        other_processes(|Status { pid, parent, .. }| {
+            pids.contains(&parent) && !pids.contains(&pid) && procfs::is_alive(pid)
+        })
     }
 
     /// The target's threads at this moment. A system-wide target has every thread that we can
@@ -147,12 +143,14 @@ impl Target {
     }
 }
 
-/// Leaves out dwell itself, which would otherwise observe its own observing.
 fn processes_of(uid: u32) -> Vec<u32> {
+    other_processes(|status| status.uid == uid)
+}
+
+/// Leaves out dwell itself, which would otherwise observe its own observing.
+fn other_processes(is_wanted: impl Fn(Status) -> bool) -> Vec<u32> {
     let mut pids = procfs::processes();
-    pids.retain(|&pid| {
-        pid != std::process::id() && procfs::status(pid).is_some_and(|status| status.uid == uid)
-    });
+    pids.retain(|&pid| pid != std::process::id() && procfs::status(pid).is_some_and(&is_wanted));
     pids
 }
 

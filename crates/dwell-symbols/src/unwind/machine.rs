@@ -187,6 +187,7 @@ impl Registers {
         self.pc
     }
 
+    #[inline]
     pub(super) fn sp(&self) -> u64 {
         self.values[usize::from(self.machine.description().stack_pointer)]
     }

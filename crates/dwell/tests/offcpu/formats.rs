@@ -47,7 +47,7 @@ fn the_embedded_layout_holds_the_same_waits() {
         let profile = script(&scratch);
         ["long_sleep", "short_sleeps", "wait_for_lock", "child_sleep", "deep_sleep"].map(
             |function| {
-                profile.assert_agrees(&output, function, 12.0);
+                profile.assert_agrees(&output, function, 10.0);
                 let wait = profile
                     .blocked_under(function)
                     .into_iter()
@@ -74,7 +74,7 @@ fn the_threshold_decides_between_samples_and_totals() {
     let profile = script(&scratch);
     let sleeps = profile.blocked_under("short_sleeps").len();
     assert!((990..=1010).contains(&sleeps), "{sleeps}");
-    profile.assert_agrees(&output, "short_sleeps", 12.0);
+    profile.assert_agrees(&output, "short_sleeps", 10.0);
     scratch.dwell("record --off-cpu --off-cpu-thresh soon -- true").fails_with("50us");
 }
 

@@ -20,7 +20,7 @@ fn check_waits(recording: &Recording<'_>) {
         let waits = profile.waits().filter(|wait| wait.is_under(function));
         // The program's figure lacks the time that an idle CPU takes to wake, which the kernel
         // counts as the thread's own: on a virtual machine, up to 20 µs of each 250 µs sleep.
-        let percent = recording.tolerance(if function == "short_sleeps" { 12.0 } else { 2.0 });
+        let percent = recording.tolerance(if function == "short_sleeps" { 10.0 } else { 2.0 });
         let waits = waits.filter(|wait| wait.symbols().iter().all(is_timed));
         assert_covers(function, waits, *time, percent);
     }
