@@ -127,6 +127,22 @@ pub struct Attr {
 }
 
 impl Attr {
+    /// A software event whose samples dwell makes itself, for a recording whose other events are
+    /// like this one. They hold `fields` besides the usual ones.
+    pub(crate) fn companion(&self, config: u64, config1: u64, fields: u64) -> Self {
+        let always = field::IDENTIFIER | field::IP | field::TID | field::TIME | field::PERIOD;
+        Self {
+            kind: kind::SOFTWARE,
+            config,
+            config1,
+            sample_period: 1,
+            sample_type: always | fields | self.sample_type & (field::CPU | field::CGROUP),
+            flags: self.flags & (flag::SAMPLE_ID_ALL | flag::USE_CLOCKID),
+            clockid: self.clockid,
+            ..Self::default()
+        }
+    }
+
     const FIRST_SIZE: usize = 64;
     /// The size that we store: perf 6.1 refuses a file with a longer attr.
     pub const FILE_SIZE: usize = 128;

@@ -1,6 +1,6 @@
 //! The events that measure time off the CPU.
 
-use crate::attr::{field, flag, kind, software};
+use crate::attr::{field, software};
 use crate::cursor::{Cursor, put_words};
 use crate::record::{misc, put_pair};
 use crate::sample::{Sample, Words};
@@ -85,20 +85,7 @@ pub fn preempted_event(like: &Attr) -> Event {
 }
 
 fn event(name: &str, like: &Attr, stack: u64, ids: Vec<u64>) -> Event {
-    let always = field::IDENTIFIER | field::IP | field::TID | field::TIME | field::PERIOD;
-    let attr = Attr {
-        kind: kind::SOFTWARE,
-        config: software::BPF_OUTPUT,
-        config1: MARK << 32 | VERSION,
-        sample_period: 1,
-        sample_type: always
-            | EXTENT_FIELDS
-            | stack
-            | like.sample_type & (field::CPU | field::CGROUP),
-        flags: like.flags & (flag::SAMPLE_ID_ALL | flag::USE_CLOCKID),
-        clockid: like.clockid,
-        ..Attr::default()
-    };
+    let attr = like.companion(software::BPF_OUTPUT, MARK << 32 | VERSION, EXTENT_FIELDS | stack);
     Event { attr, ids, name: name.to_owned() }
 }
 

@@ -13,7 +13,7 @@ mod tests;
 pub use decoder::{Decoder, Entry, Malformed};
 pub use encoder::{Encoder, Stack};
 
-use crate::attr::{field, flag, kind, software};
+use crate::attr::{field, software};
 use crate::{Attr, Event};
 
 pub const EVENT_NAME: &str = "wakers";
@@ -28,20 +28,7 @@ pub const LONGEST_TEXT: usize = 8 << 10;
 /// The event, for a recording whose other events are like `like`, which must sample
 /// [`field::IDENTIFIER`]. It goes last among them.
 pub fn event(like: &Attr) -> Event {
-    let always = field::IDENTIFIER | field::IP | field::TID | field::TIME | field::PERIOD;
-    let attr = Attr {
-        kind: kind::SOFTWARE,
-        config: software::DUMMY,
-        config1: MARK << 32 | VERSION,
-        sample_period: 1,
-        sample_type: always
-            | field::CALLCHAIN
-            | field::RAW
-            | like.sample_type & (field::CPU | field::CGROUP),
-        flags: like.flags & (flag::SAMPLE_ID_ALL | flag::USE_CLOCKID),
-        clockid: like.clockid,
-        ..Attr::default()
-    };
+    let attr = like.companion(software::DUMMY, MARK << 32 | VERSION, field::CALLCHAIN | field::RAW);
     Event { attr, ids: vec![ID], name: EVENT_NAME.to_owned() }
 }
 

@@ -11,7 +11,6 @@ use std::io;
 
 pub use cgroup::Cgroup;
 pub use lifetime::{End, Lifetime, StopSignals, Wake, is_ignored};
-use procfs::Status;
 pub use workload::{Workload, exit_code};
 
 #[derive(Debug, thiserror::Error)]
@@ -130,11 +129,6 @@ impl Target {
     }
 }
 
-/// The live children of `parents` that are not among them. dwell and what it starts are left out.
-pub fn children_of(parents: &[u32]) -> Vec<u32> {
-    Parents::default().children_of(parents)
-}
-
 /// Each process's parent, read once: a target goes on starting threads while we look again.
 #[derive(Default)]
 pub struct Parents(hashbrown::HashMap<u32, Option<u32>>);
@@ -143,15 +137,12 @@ impl Parents {
     /// The running children of `parents` that are not among them, less dwell itself.
     pub fn children_of(&mut self, parents: &[u32]) -> Vec<u32> {
         let parents: hashbrown::HashSet<_> = parents.iter().collect();
-        let mut pids = procfs::processes();
-        pids.retain(|&pid| {
+        other_processes(|pid| {
             let read = || procfs::status(pid).map(|status| status.parent);
             self.0.entry(pid).or_insert_with(read).is_some_and(|parent| parents.contains(&parent))
                 && !parents.contains(&pid)
-                && pid != std::process::id()
                 && procfs::is_alive(pid)
-        });
-        pids
+        })
     }
 }
 
@@ -162,13 +153,13 @@ pub fn threads_of(pids: &[u32]) -> Vec<Thread> {
 }
 
 fn processes_of(uid: u32) -> Vec<u32> {
-    other_processes(|status| status.uid == uid)
+    other_processes(|pid| procfs::status(pid).is_some_and(|status| status.uid == uid))
 }
 
 /// Leaves out dwell itself, which would otherwise observe its own observing.
-fn other_processes(is_wanted: impl Fn(Status) -> bool) -> Vec<u32> {
+fn other_processes(mut is_wanted: impl FnMut(u32) -> bool) -> Vec<u32> {
     let mut pids = procfs::processes();
-    pids.retain(|&pid| pid != std::process::id() && procfs::status(pid).is_some_and(&is_wanted));
+    pids.retain(|&pid| pid != std::process::id() && is_wanted(pid));
     pids
 }
 

@@ -61,7 +61,8 @@ impl<'a> Family<'a> {
         let (Tasks::Processes(_), Some(tracer)) = (&self.target.tasks, self.tracer) else {
             return Ok(self.strangers.clone());
         };
-        let mut children = target::children_of(&processes_of(&tracer.followed()?));
+        let mut children =
+            self.parents.borrow_mut().children_of(&processes_of(&tracer.followed()?));
         // Some were born, and followed, since the list was made.
         let followed = processes_of(&tracer.followed()?);
         children.retain(|&child| {

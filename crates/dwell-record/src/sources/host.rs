@@ -10,11 +10,11 @@ use crate::{Error, Notify, Options};
 
 /// Fails if the options need BPF and cannot have it.
 pub fn examine(options: &Options, sysfs: &Sysfs, notify: Notify) -> Result<Host, Error> {
-    let support =
-        || tracer::check_support(if options.wakers.is_some() { "--wakers" } else { "--off-cpu" });
-    if options.off_cpu.is_some() {
-        support()?;
-    }
+    let feature = if options.wakers.is_some() { "--wakers" } else { "--off-cpu" };
+    let has_bpf = match tracer::check_support(feature) {
+        Err(error) if options.off_cpu.is_some() => return Err(error.into()),
+        support => support.is_ok(),
+    };
     let mut events = options.events.clone();
     if events.is_empty() {
         events =
@@ -27,7 +27,7 @@ pub fn examine(options: &Options, sysfs: &Sysfs, notify: Notify) -> Result<Host,
         counts_losses: accepts(|attr| attr.read_format = read_format::LOST),
         highest_rate: system::sysctl("kernel.perf_event_max_sample_rate").map(|rate| rate as u64),
         most_frames: system::sysctl("kernel.perf_event_max_stack").unwrap_or(127) as usize,
-        has_bpf: support().is_ok(),
+        has_bpf,
     })
 }
 
