@@ -18,10 +18,10 @@ use std::time::{Duration, Instant};
 
 pub use guest::{Boot, Guest};
 pub use manual::{Page, manual_pages};
-pub use needs::{CorpusFile, corpus, corpus_files, has_root, has_tool, skip};
+pub use needs::{CorpusFile, corpus, corpus_files, has_root, has_tool, skip, tool_cache};
 pub use process::{Outcome, Run, Running};
 pub use recording::Recording;
-pub use runtimes::{jdk, python};
+pub use runtimes::{go, jdk, python};
 pub use rustix::process::Signal;
 pub use scratch::{Scratch, dwell_binary};
 pub use script::{ScriptFrame, ScriptSample, parse_script, period_under};

@@ -48,7 +48,7 @@ pub(crate) fn tool_directories() -> Vec<PathBuf> {
 }
 
 /// Where the scripts put what they fetch for the tests.
-pub(crate) fn tool_cache() -> PathBuf {
+pub fn tool_cache() -> PathBuf {
     let home = || Path::new(&std::env::var_os("HOME").unwrap_or_default()).join(".cache");
     std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("dwell-tests")
 }

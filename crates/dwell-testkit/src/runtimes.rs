@@ -21,6 +21,12 @@ pub fn jdk(version: u32) -> Option<PathBuf> {
     }
 }
 
+/// The `go` command of a version such as `1.26.3`.
+#[track_caller]
+pub fn go(version: &str) -> Option<PathBuf> {
+    Some(fetched(&format!("go-{version}"))?.join("bin/go"))
+}
+
 #[track_caller]
 fn fetched(name: &str) -> Option<PathBuf> {
     let directory = tool_cache().join("runtimes").join(name);
