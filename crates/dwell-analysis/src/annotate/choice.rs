@@ -8,7 +8,7 @@ use dwell_symbols::{Code, SourceInfo};
 use hashbrown::HashMap;
 
 use super::Cost;
-use crate::brief::system::is_system;
+use crate::brief::is_system;
 use crate::compare::function_identity;
 use crate::report::View;
 use crate::{Dso, Frame, Profile, Symbol};

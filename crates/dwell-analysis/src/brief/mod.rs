@@ -4,9 +4,10 @@
 //! as [`Step`]s, edited, and put together as frames.
 
 mod pattern;
+mod plumbing;
 mod recursion;
+mod roles;
 mod steps;
-pub(crate) mod system;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -15,7 +16,9 @@ use dwell_format::offcpu::TimeKind;
 use hashbrown::HashMap;
 
 pub use self::pattern::Pattern;
+pub(crate) use self::plumbing::own_functions;
 pub use self::recursion::without_depth;
+pub(crate) use self::roles::{is_system, without_version};
 use self::steps::{Assembler, Functions, Step};
 pub use self::threads::{is_idle_name, without_count};
 use crate::{Profile, Row, StackId};
@@ -135,7 +138,7 @@ impl<'a> Editor<'a> {
             let is_link = |step: &Step| &*self.functions.of(step).dso.path == "[path]";
             let (thread, rest) =
                 steps.split_at(steps.iter().position(is_link).unwrap_or(steps.len()));
-            let plain = system::without_plumbing(thread, is_preempted, &mut self.functions);
+            let plain = self.functions.without_plumbing(thread, is_preempted);
             short.extend(recursion::fold(&plain, &mut self.functions));
             short.extend(rest.first());
             steps = rest.get(1..).unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::system::without_version;
+use super::roles::without_version;
 use crate::{Dso, Frame};
 
 /// A whole name of a function or a binary, in which `*` stands for any text. Names are full of

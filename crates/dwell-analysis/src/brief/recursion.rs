@@ -11,18 +11,29 @@ const AFTER_DEPTH: &str = " deep]";
 
 /// Keeps the last of each series of equal runs of functions, so `a b a b c` becomes `a b c`. No
 /// function leaves the stack and the innermost stays, so each keeps its Self and its Children.
-pub(super) fn fold(steps: &[Step], functions: &mut Functions) -> Vec<Step> {
-    let (mut kept, mut folded) = (Vec::<Step>::with_capacity(steps.len()), Vec::new());
-    for &step in steps {
-        kept.push(step);
+/// Also gives the functions that were taken out.
+pub(super) fn without_repeats<T, F: PartialEq>(
+    stack: impl Iterator<Item = T>,
+    function: impl Fn(&T) -> F,
+) -> (Vec<T>, Vec<F>) {
+    let (mut kept, mut folded) = (Vec::new(), Vec::new());
+    for call in stack {
+        kept.push(call);
         let end = kept.len();
         let repeats = |&length: &usize| {
-            (1..=length).all(|back| kept[end - back].function == kept[end - length - back].function)
+            let is_same = |back| function(&kept[end - back]) == function(&kept[end - length - back]);
+            (1..=length).all(is_same)
         };
         if let Some(length) = (1..=LONGEST_CYCLE.min(end / 2)).find(repeats) {
-            folded.extend(kept.drain(end - 2 * length..end - length).map(|step| step.function));
+            folded.extend(kept.drain(end - 2 * length..end - length).map(|call| function(&call)));
         }
     }
+    (kept, folded)
+}
+
+/// [`without_repeats`], noting how deep each function went.
+pub(super) fn fold(steps: &[Step], functions: &mut Functions) -> Vec<Step> {
+    let (kept, mut folded) = without_repeats(steps.iter().copied(), |step| step.function);
     folded.sort_unstable();
     folded.dedup();
     for function in folded {

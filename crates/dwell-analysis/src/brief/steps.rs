@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use super::plumbing::{self, Part, binary_label};
 use super::recursion::with_depth;
-use super::system::{Role, without_version};
+use super::roles::{Call, Role, without_version};
 use crate::intern::Stacks;
 use crate::{Dso, Frame, FrameId, Inlined, Profile, StackId, Symbol};
 
@@ -57,9 +58,10 @@ impl Functions {
         for frame in &profile.frames {
             let inlined = frame.inlined.iter().map(|inlined| Some(&inlined.name));
             let names = inlined.chain([frame.symbol.as_ref().map(|symbol| &symbol.name)]);
-            let numbers: Vec<usize> = names
-                .map(|name| table.number(name.map(shown), &frame.dso, frame.is_kernel))
-                .collect();
+            let number = |(name, call): (Option<_>, Call)| {
+                table.number(name.map(shown), &frame.dso, frame.is_kernel, call.role)
+            };
+            let numbers: Vec<usize> = names.zip(Call::all_at(frame)).map(number).collect();
             if let Some(symbol) = &frame.symbol {
                 table.all[numbers[frame.inlined.len()]].start = symbol.start;
             }
@@ -68,9 +70,8 @@ impl Functions {
         table
     }
 
-    fn number(&mut self, name: Option<Arc<str>>, dso: &Arc<Dso>, is_kernel: bool) -> usize {
+    fn number(&mut self, name: Option<Arc<str>>, dso: &Arc<Dso>, is_kernel: bool, role: Role) -> usize {
         *self.numbers.entry((name.clone(), dso.clone())).or_insert_with(|| {
-            let role = Role::of(name.as_deref(), dso, is_kernel);
             self.all.push(Function { name, dso: dso.clone(), is_kernel, role, depth: 0, start: 0 });
             self.all.len() - 1
         })
@@ -93,8 +94,34 @@ impl Functions {
     pub fn label(&mut self, text: &str, like: Option<&Step>) -> Step {
         let like = like.map(|step| self.of(step));
         let is_kernel = like.is_some_and(|function| function.is_kernel);
+        let role = like.map_or(Role::Program, |function| function.role);
         let dso = like.map_or(&self.no_binary, |function| &function.dso).clone();
-        Step { function: self.number(Some(text.into()), &dso, is_kernel), site: None }
+        Step { function: self.number(Some(text.into()), &dso, is_kernel, role), site: None }
+    }
+
+    /// One thread's stack without its start-up frames, and with one step for each run of the
+    /// system's frames, or of frames that have no name.
+    pub fn without_plumbing(&mut self, steps: &[Step], is_preempted: bool) -> Vec<Step> {
+        let call = |step| {
+            let &Function { ref name, ref dso, is_kernel, role, .. } = self.of(step);
+            Call { name: name.as_deref(), dso, is_kernel, role }
+        };
+        let calls: Vec<Call> = steps.iter().map(call).collect();
+        let labelled = |part| match part {
+            Part::Kept(at) => (steps[at], None),
+            Part::Unnamed(at) => (steps[at].alone(), Some(binary_label(calls[at].dso))),
+            Part::System(run) => summary(&steps[run.clone()], &calls[run]),
+        };
+        let mut parts: Vec<_> =
+            plumbing::parts(&calls, is_preempted).into_iter().map(labelled).collect();
+        if let Some(first) = steps.first().filter(|_| parts.is_empty()) {
+            parts.push((first.alone(), Some("[start-up]".to_owned())));
+        }
+        let step = |(step, label): (Step, Option<String>)| match label {
+            Some(label) => Step { site: step.site, ..self.label(&label, Some(&step)) },
+            None => step,
+        };
+        parts.into_iter().map(step).collect()
     }
 
     /// Outermost first. A sampled frame that the stack lacks is added, so that it keeps its Self.
@@ -110,6 +137,28 @@ impl Functions {
         });
         steps.collect()
     }
+}
+
+impl Step {
+    /// As a frame of its own, at no place in the code.
+    fn alone(self) -> Self {
+        Self { site: None, ..self }
+    }
+}
+
+/// For a run of the system's steps: the function that the program called, then why the kernel ran.
+fn summary(run: &[Step], calls: &[Call<'_>]) -> (Step, Option<String>) {
+    let position = |step: &Step| step.site.map(|site| site.position);
+    let (step, label) = match (plumbing::called(calls), plumbing::kernel_event(calls)) {
+        (Some((at, called)), Some(event)) => (run[at].alone(), format!("{called} {event}")),
+        // As a call that is inlined, it would give the Self of its callees to the program.
+        (Some((at, called)), None) if position(&run[at]) != run.last().and_then(position) => {
+            (run[at].alone(), called.to_owned())
+        }
+        (Some((at, called)), None) => (run[at], called.to_owned()),
+        (None, event) => (run[0].alone(), event.unwrap_or_else(|| binary_label(calls[0].dso))),
+    };
+    (step, Some(label))
 }
 
 /// What a new frame is made of: an old one if any, and its levels with their functions, outermost

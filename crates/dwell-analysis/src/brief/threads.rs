@@ -7,7 +7,7 @@ use dwell_format::offcpu::TimeKind;
 use dwell_format::text::counted;
 use hashbrown::HashMap;
 
-use super::system::is_system;
+use super::roles::is_system;
 use crate::causes::asks_for_lock;
 use crate::{Profile, Row, State};
 

@@ -1,39 +1,14 @@
-//! Stacks and objects as a newcomer wants them: the program's own functions, without plumbing.
+//! What a wait's stack and object say: where it was, in what manner, and for what.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
 use dwell_format::wakes::State;
 
 use super::{Object, StackRef, ThreadId, Timeline, Wait};
 use crate::Frame;
+use crate::brief::own_functions;
 use crate::report::frame_labels;
 
-const SYSTEM_LIBRARIES: [&str; 11] = [
-    "libc.so",
-    "libc-",
-    "ld-",
-    "libpthread",
-    "librt",
-    "libdl",
-    "libgcc_s",
-    "libstdc++",
-    "libc++",
-    "[vdso]",
-    "[unknown]",
-];
-/// Of the functions that a language brings into every program, and of those through which some
-/// well-known programs make every wait.
-const PLUMBING: [&str; 4] = [
-    "std:: core:: alloc:: <std:: <core:: <alloc:: __gthread __rust runtime. internal/ syscall.",
-    "os::Platform PlatformEvent:: PlatformMonitor:: PosixSemaphore:: Parker:: JavaCalls:: \
-     StubRoutines ObjectMonitor::EnterI ObjectSynchronizer:: SharedRuntime:: Runtime1:: \
-     thread_entry thread_native_entry JavaThread::thread_main_inner Thread::call_run",
-    "PyCOND_ PyThread_ cfunction_",
-    "WaitEventSetWait WaitLatch",
-];
-const START_UP: [&str; 7] =
-    ["_start", "__libc_start", "start_thread", "clone", "__clone", "__GI___clone", "thread_start"];
 /// Only under these is the word past a futex its owner.
 const MUTEX_CALLS: [&str; 3] =
     ["pthread_mutex_lock", "pthread_mutex_timedlock", "pthread_mutex_clocklock"];
@@ -71,27 +46,6 @@ pub enum Manner {
     Cpu,
 }
 
-fn is_system(frame: &Frame) -> bool {
-    frame.is_kernel || SYSTEM_LIBRARIES.iter().any(|name| frame.dso.short_name.starts_with(name))
-}
-
-fn is_start_up(name: &str) -> bool {
-    START_UP.iter().any(|prefix| name.starts_with(prefix))
-}
-
-fn is_own(name: &str) -> bool {
-    static PREFIXES: LazyLock<Vec<&str>> =
-        LazyLock::new(|| PLUMBING.iter().flat_map(|list| list.split(' ')).collect());
-    // HotSpot names all code that it has not compiled so.
-    name != "Interpreter" && !is_start_up(name) && !PREFIXES.iter().any(|it| name.starts_with(it))
-}
-
-/// A compiler's variant of a function, such as `parse.isra.0`, goes by the function's name.
-fn without_suffix(name: &str) -> &str {
-    let suffixes = [".isra.", ".constprop.", ".part.", ".cold", ".lto_priv.", "@"];
-    &name[..suffixes.iter().filter_map(|it| name.find(it)).min().unwrap_or(name.len())]
-}
-
 /// The names at a frame, innermost first.
 fn names(frame: &Frame) -> impl DoubleEndedIterator<Item = &str> {
     let inlined = frame.inlined.iter().map(|inlined| &*inlined.name);
@@ -116,38 +70,13 @@ impl Timeline {
         self.stack(stack).flat_map(frame_labels).collect()
     }
 
-    /// The program's own functions, innermost first. A binary without names stands for its
-    /// functions, and then the call into the system is kept, for want of anything better.
+    /// The program's own functions in the brief form of the stack, innermost first.
     pub fn functions(&self, stack: StackRef) -> Vec<&str> {
-        let own = self.stack(stack).filter(|frame| !is_system(frame));
-        let is_named = |frame: &Frame| names(frame).any(|name| !is_start_up(name));
-        let mut functions = Vec::new();
-        if !own.clone().any(|frame| names(frame).any(is_own)) {
-            functions.extend(self.system_call(stack));
-        }
-        for frame in own.clone() {
-            if frame.symbol.is_some() {
-                functions.extend(names(frame).filter(|name| is_own(name)).map(without_suffix));
-            } else if !own.clone().any(|other| other.dso == frame.dso && is_named(other)) {
-                functions.push(&*frame.dso.short_name);
-            }
-        }
-        functions.dedup();
+        let mut functions = own_functions(self.stack(stack));
         if let [_, .., "main"] = functions[..] {
             functions.pop();
         }
         functions
-    }
-
-    /// The function of the system that the program called, or failing that any with a name.
-    fn system_call(&self, stack: StackRef) -> Option<&str> {
-        let user = self.stack(stack).filter(|frame| !frame.is_kernel);
-        let called = user.clone().take_while(|frame| is_system(frame));
-        let called = called.filter_map(|frame| names(frame).next_back());
-        let name = called.filter(|name| !is_start_up(name)).last();
-        let name = name.or_else(|| user.flat_map(names).find(|name| !is_start_up(name)))?;
-        let name = without_suffix(name).trim_start_matches("__GI_");
-        Some(name.trim_start_matches('_').trim_start_matches("libc_"))
     }
 
     pub fn manner(&self, state: State, stack: StackRef) -> Manner {

@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::brief::system::without_version;
-use crate::brief::without_depth;
+use crate::brief::{without_depth, without_version};
 use crate::{Dso, Frame};
 
 /// What compilers append to their copies and parts of a function, mostly with a number.
@@ -45,7 +44,7 @@ pub fn function_identity(name: &str) -> Cow<'_, str> {
     }
 }
 
-fn without_suffixes(mut name: &str) -> &str {
+pub(crate) fn without_suffixes(mut name: &str) -> &str {
     loop {
         let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
         let numbered = name.rsplit_once('.').filter(|(_, last)| is_number(last));

@@ -11,9 +11,10 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 
+pub(crate) use self::identity::without_suffixes;
 pub use self::identity::{binary_identity, function_identities, function_identity};
 pub use self::noise::{Amount, DEFAULT_DRIFT, Judge, Judgement, Spent, Verdict};
-use crate::brief::system::is_system;
+use crate::brief::is_system;
 use crate::brief::without_count;
 use crate::report::View;
 use crate::{Frame, Profile, Row};

@@ -1,0 +1,164 @@
+//! Which functions are the program's own, and which belong to what it runs on.
+
+use std::sync::LazyLock;
+
+use crate::{Dso, Frame};
+
+const C_LIBRARIES: &str = "libc.so libc- libc.musl ld- libm.so libm- libpthread librt.so librt- \
+    libdl.so [vdso]";
+const RUNTIME_LIBRARIES: &str = "libgcc_s libstdc++ libc++";
+/// Prefixes of the functions that a language brings into every program, and of those through which
+/// some well-known programs make every wait.
+const RUNTIME: [&str; 4] = [
+    "std:: __gnu_cxx:: __gthread __rust runtime. internal/ syscall.",
+    "os::Platform PlatformEvent:: PlatformMonitor:: PosixSemaphore:: Parker:: JavaCalls:: \
+     StubRoutines ObjectMonitor::EnterI ObjectSynchronizer:: SharedRuntime:: Runtime1::",
+    "PyCOND_ PyThread_ cfunction_",
+    "WaitEventSetWait WaitLatch",
+];
+/// Of Rust's `core` and `alloc`. Programs in C++ have namespaces of those names too.
+const RUST_MODULES: &str = "alloc array borrow boxed cell char clone cmp collections convert \
+    core_arch f32 f64 ffi fmt future hash hint intrinsics iter mem num ops option panic panicking pin \
+    ptr raw_vec rc result slice str string sync task time vec";
+/// Without their leading underscores.
+const START_UP: &str = "start start_c start_main start_main_impl start_main_stage2 start_call_main \
+    start_thread thread_start clone clone3 clone_internal ret_from_fork ret_from_fork_asm kthread \
+    execute_native_thread_routine thread_native_entry thread_entry Thread::call_run \
+    JavaThread::thread_main_inner runtime.goexit runtime.goexit.abi0 runtime.main \
+    runtime.rt0_go.abi0 core::ops::function::FnOnce::call_once";
+const SYSTEM_CALL_ENTRIES: &str = "entry_SYSCALL do_syscall_ el0_svc do_el0_svc";
+const FAULT_ENTRIES: &str =
+    "asm_exc_page_fault exc_page_fault page_fault el0_da el0_ia do_mem_abort";
+const INTERRUPT_ENTRIES: &str = "asm_sysvec_ asm_common_interrupt common_interrupt \
+    apic_timer_interrupt ret_from_intr el0t_64_irq el1h_64_irq el0_irq";
+
+/// The words of a table above, split once.
+macro_rules! words {
+    ($($table:expr),+) => {{
+        static WORDS: LazyLock<Vec<&str>> =
+            LazyLock::new(|| [$($table),+].into_iter().flat_map(str::split_whitespace).collect());
+        &WORDS[..]
+    }};
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Program,
+    /// Of the program, where it has no name.
+    Unnamed,
+    /// It starts a thread, if it is outermost.
+    StartUp {
+        is_system: bool,
+    },
+    /// Of a language's standard library or runtime.
+    Runtime,
+    /// Of the C library.
+    Library,
+    /// The kernel's function that says why it was entered, or any other.
+    Kernel(Option<Entry>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Entry {
+    SystemCall,
+    Fault,
+    Interrupt,
+}
+
+/// One function on a stack, inlined or not.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call<'a> {
+    pub name: Option<&'a str>,
+    pub dso: &'a Dso,
+    pub is_kernel: bool,
+    pub role: Role,
+}
+
+impl<'a> Call<'a> {
+    /// Those at a frame, innermost first.
+    pub fn all_at(frame: &'a Frame) -> impl DoubleEndedIterator<Item = Self> {
+        let inlined = frame.inlined.iter().map(|inlined| Some(&*inlined.name));
+        let names = inlined.chain([frame.symbol.as_ref().map(|symbol| &*symbol.name)]);
+        let (dso, is_kernel) = (&*frame.dso, frame.is_kernel);
+        names.map(move |name| Self { name, dso, is_kernel, role: Role::of(name, frame) })
+    }
+}
+
+impl Role {
+    fn of(name: Option<&str>, frame: &Frame) -> Self {
+        let starts = |prefixes: &[&str]| name.is_some_and(|it| after_any(it, prefixes).is_some());
+        let is_in = |libraries| after_any(&frame.dso.short_name, libraries).is_some();
+        let (is_kernel, is_library) = (frame.is_kernel, is_in(words!(C_LIBRARIES)));
+        let is_runtime = !is_kernel
+            && (is_in(words!(RUNTIME_LIBRARIES)) || name.is_some_and(is_of_runtime));
+        let is_system = is_kernel || is_library || is_runtime;
+        // A program may well have a `start` or a `clone` of its own.
+        let starts_thread = |name: &str| match public_name(name) {
+            plain @ ("start" | "clone" | "kthread") if plain == name => is_system,
+            "thread_entry" => is_in(&["libjvm"]),
+            plain => words!(START_UP).contains(&plain),
+        };
+        match name {
+            Some(name) if starts_thread(name) => Self::StartUp { is_system },
+            _ if is_kernel && starts(words!(SYSTEM_CALL_ENTRIES)) => {
+                Self::Kernel(Some(Entry::SystemCall))
+            }
+            _ if is_kernel && starts(words!(FAULT_ENTRIES)) => Self::Kernel(Some(Entry::Fault)),
+            _ if is_kernel && starts(words!(INTERRUPT_ENTRIES)) => {
+                Self::Kernel(Some(Entry::Interrupt))
+            }
+            _ if is_kernel => Self::Kernel(None),
+            _ if is_library => Self::Library,
+            _ if is_runtime => Self::Runtime,
+            Some(_) => Self::Program,
+            None => Self::Unnamed,
+        }
+    }
+
+    pub fn is_system(self) -> bool {
+        !matches!(self, Self::Program | Self::Unnamed | Self::StartUp { is_system: false })
+    }
+}
+
+fn is_of_runtime(name: &str) -> bool {
+    let is_standard = |path: &str| {
+        let module = after_any(path, &["core::", "alloc::"]).and_then(|it| it.split_once("::"));
+        after_any(path, words!(RUNTIME[0], RUNTIME[1], RUNTIME[2], RUNTIME[3])).is_some()
+            || module.is_some_and(|(module, _)| words!(RUST_MODULES).contains(&module))
+    };
+    match name.strip_prefix('<') {
+        // A trait of the program's is the program's code, also for a standard type.
+        Some(method) => {
+            is_standard(method) && method.rsplit_once(" as ").is_none_or(|it| is_standard(it.1))
+        }
+        // HotSpot's map names all code that it has not compiled so.
+        None => name == "Interpreter" || is_standard(name),
+    }
+}
+
+/// Whether nothing at a frame is the program's, so that it is not the place to change.
+pub(crate) fn is_system(frame: &Frame) -> bool {
+    frame.is_kernel || Call::all_at(frame).all(|call| call.role.is_system())
+}
+
+pub(super) fn after_any<'a>(name: &'a str, prefixes: &[&str]) -> Option<&'a str> {
+    prefixes.iter().find_map(|prefix| name.strip_prefix(prefix))
+}
+
+/// `read` for `read@@GLIBC_2.2.5`. A stub keeps its `@plt`.
+pub(crate) fn without_version(name: &str) -> &str {
+    let is_version = |text: &str| {
+        text.starts_with(|c: char| c.is_ascii_uppercase())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c))
+    };
+    match name.rsplit_once('@') {
+        Some((plain, version)) if is_version(version) => plain.trim_end_matches('@'),
+        _ => name,
+    }
+}
+
+/// What a program calls a function of the C library: `read` for `__GI___libc_read`.
+pub(super) fn public_name(name: &str) -> &str {
+    let name = without_version(name).trim_start_matches("__GI_").trim_start_matches('_');
+    name.strip_prefix("libc_").unwrap_or(name)
+}
