@@ -3,6 +3,7 @@
 //! Internal to dwell: this interface may change in any release.
 
 pub mod bpf;
+pub mod control;
 pub mod counter;
 pub mod event;
 pub mod ring;

@@ -1,5 +1,6 @@
 //! `dwell stat`, `dwell list` and `dwell doctor`.
 
+mod control;
 mod counting;
 mod formats;
 mod guest;

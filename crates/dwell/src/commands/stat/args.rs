@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{ArgAction, ArgGroup, value_parser};
+use dwell_kernel::control::Address;
 
 use crate::event_args::EventArgs;
 use crate::target_args::TargetArgs;
@@ -91,9 +92,14 @@ pub struct Timing {
     #[arg(long, value_name = "MS", value_parser = value_parser!(u32).range(1..))]
     pub timeout: Option<u32>,
 
-    /// Start counting this long after the command starts
-    #[arg(short = 'D', long, value_name = "MS", default_value_t = 0, hide_default_value = true)]
-    pub delay: u32,
+    /// Start counting this long after the command starts; -1 waits for --control
+    #[arg(short = 'D', long, value_name = "MS", default_value_t = 0, hide_default_value = true,
+          allow_negative_numbers = true, value_parser = value_parser!(i64).range(-1..1 << 32))]
+    pub delay: i64,
+
+    /// Take enable, disable, stop, ping and evlist from fifo:CTL[,ACK] or fd:CTL[,ACK]
+    #[arg(long, value_name = "CHANNEL")]
+    pub control: Option<Address>,
 
     /// A shell command to run, uncounted, before each run
     #[arg(long, value_name = "COMMAND")]

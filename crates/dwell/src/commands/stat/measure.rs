@@ -3,15 +3,17 @@
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use dwell_kernel::control::{self, Channel, Command};
 use dwell_kernel::counter::{
     Count, Counters, LoadedProgram, Origin, OwnCounters, ProgramCounters, Reading, Request,
     SharedCounters, Watched,
 };
 use dwell_kernel::event::{self, OpenCall, Tool};
 use dwell_kernel::system::{self, CpuTime};
-use dwell_kernel::target::{End, Lifetime, StopSignals, Tasks, Workload};
+use dwell_kernel::target::{End, Lifetime, StopSignals, Tasks, Wake, Workload};
 
 use super::args::Timing;
+use super::gate::Gate;
 use super::omissions::Omissions;
 use super::plan::{Breakdown, Plan};
 use super::print::Printer;
@@ -25,12 +27,15 @@ pub struct Run {
     pub cpu_time: Option<CpuTime>,
     /// The command's status, unless we ended it ourselves.
     pub status: Option<ExitStatus>,
+    /// By the command `stop`.
+    pub was_stopped: bool,
 }
 
 pub fn measure(
     args: &Args,
     plan: &mut Plan,
     signals: &StopSignals,
+    channel: Option<&mut Channel>,
     printer: &mut Printer,
 ) -> anyhow::Result<Run> {
     let has_command = !args.command.is_empty();
@@ -56,7 +61,7 @@ pub fn measure(
             tids: &tids,
             cpus: plan.target.cpus.as_deref(),
             inherit: follows && !args.no_inherit,
-            from_exec: is_command && args.timing.delay == 0,
+            from_exec: is_command && args.timing.delay <= 0,
         }
     } else {
         Watched::Cpus { cpus: &cpus, cgroups: plan.cgroups() }
@@ -67,8 +72,20 @@ pub fn measure(
     // Opening may have renamed events that fell back to user space.
     plan.requests = requests;
     let plan = &*plan;
-    let mut meter =
-        Meter { sources, omissions, plan, args, started: Instant::now(), read_at: Duration::ZERO };
+    let mut meter = Meter {
+        sources,
+        omissions,
+        channel,
+        gate: Gate::new(&plan.requests, args.timing.delay >= 0),
+        plan,
+        args,
+        phase: Phase::Delayed,
+        started: Instant::now(),
+        read_at: Duration::ZERO,
+    };
+    if args.timing.delay < 0 {
+        printer.note_disabled();
+    }
     meter.explain(on_threads, printer);
 
     let children_before = CpuTime::of_children();
@@ -76,13 +93,14 @@ pub fn measure(
     let mut end = None;
     if args.timing.delay > 0 {
         life.start()?;
-        end = meter.omissions.wait(&mut life, Some(milliseconds(args.timing.delay)));
+        let until = Instant::now() + milliseconds(args.timing.delay as u32);
+        end = meter.wait(&mut life, Some(until), printer)?;
     }
-    if end.is_none() {
+    if end.is_none() && meter.phase != Phase::Stopped {
         meter.start()?;
         life.start()?;
         end = meter.follow(&mut life, &mut tally, printer)?;
-    } else {
+    } else if meter.phase == Phase::Delayed {
         printer.note("the target ended before the delay did".to_owned());
     }
     let (mut counts, elapsed) = meter.stop()?;
@@ -96,7 +114,8 @@ pub fn measure(
     if args.output.verbose > 0 {
         verbose::totals(plan, &table);
     }
-    Ok(Run { table, elapsed, cpu_time: cpu_time.filter(|_| is_command), status })
+    let was_stopped = meter.phase == Phase::Stopped;
+    Ok(Run { table, elapsed, cpu_time: cpu_time.filter(|_| is_command), status, was_stopped })
 }
 
 fn open<'a>(
@@ -122,12 +141,23 @@ fn open<'a>(
     Ok(sources)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Delayed,
+    Counting,
+    /// By the command `stop`.
+    Stopped,
+}
+
 /// The open counters of a run, and its clock.
 struct Meter<'a> {
     sources: Vec<Box<dyn Counters + 'a>>,
     omissions: Omissions,
+    channel: Option<&'a mut Channel>,
+    gate: Gate,
     plan: &'a Plan,
     args: &'a Args,
+    phase: Phase,
     started: Instant,
     /// When the last interval ended.
     read_at: Duration,
@@ -149,8 +179,71 @@ impl Meter<'_> {
     }
 
     fn start(&mut self) -> anyhow::Result<()> {
-        self.sources.iter_mut().try_for_each(|source| source.start())?;
-        self.started = Instant::now();
+        if self.phase == Phase::Delayed {
+            self.sources.iter_mut().try_for_each(|source| source.start())?;
+            (self.phase, self.started) = (Phase::Counting, Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Obeys commands meanwhile. Returns `None` at the deadline, or when one changes the phase.
+    fn wait(
+        &mut self,
+        life: &mut Lifetime,
+        until: Option<Instant>,
+        printer: &mut Printer,
+    ) -> anyhow::Result<Option<End>> {
+        let phase = self.phase;
+        loop {
+            let wake = self.channel.as_deref().and_then(Channel::wake);
+            if let Wake::Ended(end) = self.omissions.wait(life, until, wake.as_slice()) {
+                return Ok(Some(end));
+            }
+            for command in self.channel.as_deref_mut().map(Channel::receive).unwrap_or_default() {
+                match command {
+                    Ok(command) => self.obey(command, printer)?,
+                    Err(unknown) => crate::notice(unknown),
+                }
+            }
+            if self.phase != phase || until.is_some_and(|until| until <= Instant::now()) {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command, printer: &mut Printer) -> anyhow::Result<()> {
+        match command {
+            Command::Enable(event) => {
+                self.start()?;
+                self.switch(event.as_deref(), true)?;
+            }
+            Command::Disable(event) => {
+                self.switch(event.as_deref(), false)?;
+                printer.note_disabled();
+            }
+            Command::Stop => {
+                self.switch(None, false)?;
+                self.phase = Phase::Stopped;
+            }
+            Command::Evlist(listing) => {
+                let events: Vec<_> = self.plan.requests.iter().map(|each| &each.spec).collect();
+                control::list(&events, listing).iter().for_each(|line| verbose::say(line));
+            }
+            Command::Snapshot => crate::notice("`snapshot` is for record: stat prints with -I"),
+            Command::Ping => {}
+        }
+        self.channel.iter().for_each(|channel| channel.acknowledge());
+        Ok(())
+    }
+
+    fn switch(&mut self, event: Option<&str>, is_enabled: bool) -> anyhow::Result<()> {
+        if self.phase == Phase::Counting {
+            self.read()?;
+        }
+        if !self.gate.set(&self.plan.requests, event, is_enabled) {
+            let event = event.unwrap_or_default();
+            crate::notice(format!("there is no event '{event}' to switch: `evlist` names them"));
+        }
         Ok(())
     }
 
@@ -171,10 +264,13 @@ impl Meter<'_> {
                 self.read_at - Duration::from_nanos(into_interval as u64) + interval
             });
             let deadline = tick.into_iter().chain(timeout).min();
-            let left = deadline.map(|at| at.saturating_sub(self.started.elapsed()));
-            let end = self.omissions.wait(life, left);
+            let end = self.wait(life, deadline.map(|at| self.started + at), printer)?;
             intervals_left -= 1;
-            if end.is_some() || deadline == timeout || intervals_left == 0 {
+            if end.is_some()
+                || self.phase == Phase::Stopped
+                || deadline == timeout
+                || intervals_left == 0
+            {
                 return Ok(end);
             }
             let (mut counts, now) = self.read()?;
@@ -193,6 +289,7 @@ impl Meter<'_> {
         let now = self.started.elapsed();
         let mut counts = Vec::new();
         self.sources.iter_mut().try_for_each(|source| source.read(&mut counts))?;
+        self.gate.pass(&self.plan.requests, &mut counts);
         Ok((counts, now))
     }
 

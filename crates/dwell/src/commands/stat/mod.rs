@@ -1,6 +1,7 @@
 //! `dwell stat`.
 
 mod args;
+mod gate;
 mod measure;
 mod metrics;
 mod omissions;
@@ -15,6 +16,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, ensure};
+use dwell_kernel::control::Channel;
 use dwell_kernel::target::{StopSignals, exit_code};
 
 pub use args::Args;
@@ -24,20 +26,25 @@ use print::Printer;
 use repeat::Runs;
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut channel = args.timing.control.as_ref().map(Channel::open).transpose()?;
+    ensure!(
+        args.timing.delay >= 0 || channel.is_some(),
+        "-D -1 counts nothing until `enable` comes: add --control"
+    );
     let mut plan = Plan::new(&args)?;
     let mut printer = Printer::new(&args, &plan)?;
     let signals = StopSignals::install()?;
     let mut runs = Runs::default();
     let wanted = args.timing.repeat.unwrap_or(1) as usize;
     let status = loop {
-        let run = run_between_hooks(&args, &mut plan, &signals, &mut printer)?;
+        let run = run_between_hooks(&args, &mut plan, &signals, channel.as_mut(), &mut printer)?;
         let status = run.status;
         let was_killed = status.and_then(|status| status.signal());
         if let Some(signal) = was_killed.filter(|_| signals.received().is_none()) {
             let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
             printer.note(format!("the command was killed by {name}"));
         }
-        let was_cut = was_killed.is_some() || signals.received().is_some();
+        let was_cut = was_killed.is_some() || run.was_stopped || signals.received().is_some();
         if was_cut && runs.len() > 0 {
             printer.note("the last run was cut short, and is left out".to_owned());
         } else {
@@ -65,6 +72,7 @@ fn run_between_hooks(
     args: &Args,
     plan: &mut Plan,
     signals: &StopSignals,
+    channel: Option<&mut Channel>,
     printer: &mut Printer,
 ) -> anyhow::Result<Run> {
     let hook = |flag: &str, script: Option<&OsStr>| {
@@ -78,7 +86,7 @@ fn run_between_hooks(
     if args.timing.sync {
         rustix::fs::sync();
     }
-    let run = measure::measure(args, plan, signals, printer)?;
+    let run = measure::measure(args, plan, signals, channel, printer)?;
     hook("--post", args.timing.post.as_deref())?;
     Ok(run)
 }

@@ -1,9 +1,10 @@
 //! What ends counting without a counter showing it: a change of credentials, or of CPUs.
 
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use dwell_kernel::counter::{ExecWatch, HotplugWatch, Request, Watched};
-use dwell_kernel::target::{End, Lifetime};
+use dwell_kernel::target::{Lifetime, Wake};
 
 use super::print::Printer;
 
@@ -37,17 +38,22 @@ impl Omissions {
         }
     }
 
-    /// [`Lifetime::wait`], while keeping up with the target's execs.
-    pub fn wait(&mut self, life: &mut Lifetime, timeout: Option<Duration>) -> Option<End> {
-        let Some(execs) = &mut self.execs else { return life.wait(timeout) };
-        let start = Instant::now();
+    /// [`Lifetime::wait_or_wake`], while keeping up with the target's execs.
+    pub fn wait(
+        &mut self,
+        life: &mut Lifetime,
+        until: Option<Instant>,
+        wake: &[BorrowedFd],
+    ) -> Wake {
         loop {
-            let left = timeout.map_or(Duration::MAX, |all| all.saturating_sub(start.elapsed()));
-            let end = life.wait(Some(left.min(ExecWatch::PATIENCE)));
-            if end.is_some() || left <= ExecWatch::PATIENCE {
-                return end;
-            }
+            let left = until.map(|until| until.saturating_duration_since(Instant::now()));
+            let Some(execs) = &mut self.execs else { return life.wait_or_wake(left, wake) };
+            let left = left.unwrap_or(Duration::MAX);
+            let woken = life.wait_or_wake(Some(left.min(ExecWatch::PATIENCE)), wake);
             execs.drain();
+            if woken != Wake::TimedOut || left <= ExecWatch::PATIENCE {
+                return woken;
+            }
         }
     }
 

@@ -79,7 +79,7 @@ pub struct Runs {
 impl Runs {
     pub fn of_interval(table: Table, length: Duration) -> Self {
         let mut runs = Self::default();
-        runs.add(Run { table, elapsed: length, cpu_time: None, status: None });
+        runs.add(Run { table, elapsed: length, cpu_time: None, status: None, was_stopped: false });
         runs
     }
 

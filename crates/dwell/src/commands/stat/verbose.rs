@@ -51,7 +51,7 @@ fn numbers(reading: &Reading) -> String {
     format!("{} {} {}", reading.value, reading.enabled, reading.running)
 }
 
-fn say(line: &str) {
+pub fn say(line: &str) {
     // Losing a diagnostic is no reason to lose the counts.
     let _ = writeln!(std::io::stderr(), "{}", printable(line.as_bytes()));
 }

@@ -77,6 +77,13 @@ impl Printer {
         self.notes.add(text);
     }
 
+    pub fn note_disabled(&mut self) {
+        self.notes.was_disabled = true;
+        self.note(
+            "the counts cover only the spans that --control enabled; the times cover all".into(),
+        );
+    }
+
     /// Something that the user must hear in any format.
     pub fn warn(&mut self, text: String) {
         if matches!(self.format, Format::Human(_)) {

@@ -11,6 +11,8 @@ const NAMES_SHOWN: usize = 8;
 
 #[derive(Default)]
 pub struct Notes {
+    /// `--control` has had some event disabled.
+    pub was_disabled: bool,
     pending: Vec<String>,
     said: HashSet<String>,
 }
@@ -46,6 +48,9 @@ impl Notes {
                 }
                 Value::Idle if spec.tool.is_some() => {
                     "<not counted>: user and system time are known only once the command has ended"
+                }
+                Value::Idle if self.was_disabled => {
+                    "<not counted>: the event was disabled, or the target did not run there or then"
                 }
                 Value::Idle if !plan.programs.is_empty() => {
                     "<not counted>: the program did not run there or then"
