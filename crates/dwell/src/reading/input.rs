@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use dwell_analysis::{Options, Session};
 use dwell_format::Reader;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
@@ -19,6 +20,15 @@ pub struct InputArgs {
 }
 
 impl InputArgs {
+    /// The same flags, for another recording.
+    pub fn with(&self, path: PathBuf) -> Self {
+        Self { input: Some(path), force: self.force }
+    }
+
+    pub fn open(&self, options: Options) -> anyhow::Result<Session> {
+        super::open(&self.path()?, options)
+    }
+
     /// A recording names files for us to parse, so another user's is refused without `-f`.
     pub fn path(&self) -> anyhow::Result<PathBuf> {
         let default = || if is_piped_in() { "-" } else { "perf.data" }.into();

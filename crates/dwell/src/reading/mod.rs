@@ -119,7 +119,7 @@ impl ReadArgs {
     }
 
     pub fn open(&self) -> anyhow::Result<Session> {
-        open(&self.input.path()?, self.options()?)
+        self.input.open(self.options()?)
     }
 }
 

@@ -57,19 +57,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Whatever can fail does so before a command is run.
     let output = OutputFile::unchecked(&args.output)?;
     let options = args.read.options()?;
-    let base = args.diff.clone().map(|base| {
-        let input = InputArgs { input: Some(base), ..args.read.input };
-        args.open(&input.path()?, options.clone())
-    });
-    let base = base.transpose()?;
+    let base = args.diff.clone().map(|base| args.read.input.with(base));
+    let base = base.map(|base| args.open(&base, options.clone())).transpose()?;
     if args.record.command.is_empty() {
-        let session = args.open(&args.read.input.path()?, options)?;
+        let session = args.open(&args.read.input, options)?;
         return args.draw(session, base, &args.views, output).map(|()| ExitCode::SUCCESS);
     }
 
     ensure!(!args.is_to_stdout(), "the command's output would mix with the graph; name a file");
     let recording = Recording::make(&args.record, &args.views)?;
-    let session = args.open(&recording.path(), options);
+    let session = args.open(&args.read.input.with(recording.path()), options);
     match session.and_then(|session| args.draw(session, base, &recording.views, output)) {
         Ok(()) => Ok(recording.status),
         Err(error) => {
@@ -84,14 +81,14 @@ impl Args {
         ["-", "/dev/stdout"].map(Path::new).contains(&self.output.as_path())
     }
 
-    fn open(&self, path: &Path, options: dwell_analysis::Options) -> anyhow::Result<Session> {
-        let session = reading::open(path, options)?;
+    fn open(&self, input: &InputArgs, options: dwell_analysis::Options) -> anyhow::Result<Session> {
+        let session = input.open(options)?;
         if !self.is_to_stdout() {
             // An earlier graph is there to be replaced. A recording cannot be made again.
             let is_recording =
                 self.output.is_file() && dwell_format::Reader::open(&self.output).is_ok();
             let replace = self.read.input.force || !is_recording;
-            super::data::check_output(&self.output, path, session.header(), replace)?;
+            super::data::check_output(&self.output, session.path(), session.header(), replace)?;
         }
         Ok(session)
     }
