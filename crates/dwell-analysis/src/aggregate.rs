@@ -179,6 +179,10 @@ impl<'a> Tables<'a> {
         words[..6].copy_from_slice(&self.label_words(counter, view));
         words[6..8].copy_from_slice(&[view.sample.ip, view.sample.misc.into()]);
         let mut length = 8;
+        if !self.detail.callers && resolver.leaf_needs_chain(view) {
+            words[8] = xxh3_64(view.sample.callchain.as_bytes());
+            length += 1;
+        }
         if self.detail.callers {
             for chain in [view.sample.callchain, resolver.prepare(view)] {
                 if !chain.is_empty() {

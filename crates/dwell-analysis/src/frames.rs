@@ -3,10 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use dwell_format::callchain;
-use dwell_symbols::Binary;
+use dwell_symbols::{Binary, RuntimeFrames};
 
 use crate::intern::Interner;
-use crate::{Frame, FrameId, Origin, Symbol};
+use crate::{Frame, FrameId, Origin, Symbol, runtimes};
 use dwell_tasks::{Image, Names};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,17 +32,31 @@ pub(crate) struct Naming {
     pub lines: bool,
     /// Whether a binary starts to load as soon as it has a frame.
     pub preloads: bool,
+    /// Whether stacks keep the native frames that run those of Python and Java.
+    pub interpreter_frames: bool,
 }
 
 pub(crate) struct FrameTable {
     pub interner: Interner<FrameKey, Slot>,
     pub unknown: Arc<Image>,
     naming: Naming,
+    runtime_frames: Arc<RuntimeFrames>,
 }
 
 impl FrameTable {
-    pub fn new(naming: Naming) -> Self {
-        Self { interner: Interner::default(), unknown: Arc::new(Image::unknown()), naming }
+    pub fn new(naming: Naming, runtime_frames: Arc<RuntimeFrames>) -> Self {
+        Self {
+            interner: Interner::default(),
+            unknown: Arc::new(Image::unknown()),
+            naming,
+            runtime_frames,
+        }
+    }
+
+    /// Whether any stack so far may have frames to hide.
+    #[inline]
+    pub fn hides_frames(&self) -> bool {
+        self.runtime_frames.has_any() && !self.naming.interpreter_frames
     }
 
     pub fn intern(&self, key: FrameKey, image: &Arc<Image>) -> FrameId {
@@ -58,6 +72,9 @@ impl FrameTable {
     }
 
     pub fn name(&self, key: &FrameKey, image: &Image) -> Frame {
+        if let Some(frame) = self.runtime_frames.get(key.offset).filter(|_| image.id == 0) {
+            return runtimes::frame_of(&frame, self.naming);
+        }
         let mut frame = Frame {
             dso: image.dso.clone(),
             offset: key.offset,

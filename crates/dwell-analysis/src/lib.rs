@@ -21,6 +21,7 @@ mod plan;
 mod profile;
 pub mod report;
 mod resolver;
+mod runtimes;
 mod session;
 mod span;
 mod summary;

@@ -9,13 +9,14 @@ use dwell_format::text::counted;
 use dwell_format::{Block, Event, Reader, Result, TooShort};
 
 /// Each kind of note that this release reads, with its newest version.
-const KNOWN: [(u16, u16); 6] = [
+const KNOWN: [(u16, u16); 7] = [
     (kind::GAPS, 1),
     (kind::WAIT_OPENED, 1),
     (kind::WAIT_CLOSED, 1),
     (kind::WAITS_STILL_OPEN, 1),
     (kind::FILE, 1),
     (kind::JIT, 1),
+    (kind::RUNTIME_FRAME, 1),
 ];
 
 #[derive(Debug, Default)]

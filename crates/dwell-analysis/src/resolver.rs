@@ -1,6 +1,7 @@
 //! A worker's way from a sample to its frames.
 
 use dwell_format::attr::field;
+use dwell_format::notes::RuntimeFrame;
 use dwell_format::record::misc;
 use dwell_format::{Header, Words, callchain};
 use dwell_symbols::{Machine as Processor, Unwinder};
@@ -8,7 +9,7 @@ use hashbrown::HashMap;
 
 use crate::cuts::{Cuts, Flaw};
 use crate::frames::{FrameKey, FrameTable};
-use crate::{Frame, FrameId, SampleView};
+use crate::{Frame, FrameId, SampleView, runtimes};
 use dwell_tasks::{Cut, Space, StackCopy};
 
 /// Caches are emptied at this size, which only costs look-ups.
@@ -100,8 +101,19 @@ impl<'a> Resolver<'a> {
         self.table.frame(id)
     }
 
-    /// The frame of the sample's own address.
+    /// Whether the sample's own address may be in a frame that is hidden.
+    #[inline]
+    pub(crate) fn leaf_needs_chain(&self, view: &SampleView<'_>) -> bool {
+        self.table.hides_frames()
+            && Mode::of(view) == Mode::User
+            && view.sample.callchain.iter().any(|word| RuntimeFrame::split_word(word).is_some())
+    }
+
+    /// The frame of the sample's own address, or the one that is shown in its place.
     pub fn leaf(&mut self, view: &SampleView<'_>) -> FrameId {
+        if self.leaf_needs_chain(view) {
+            return self.prepared_stack(view).ids[0];
+        }
         self.locate(view, Mode::of(view), view.sample.ip, false)
     }
 
@@ -203,6 +215,9 @@ impl<'a> Resolver<'a> {
             let word = self.unwound[index];
             let is_caller = index > 0 && word != callchain::TRUNCATED;
             self.push(view, Mode::User, word.wrapping_sub(is_caller.into()), false);
+        }
+        if self.table.hides_frames() {
+            runtimes::hide_machinery(self.table, &mut self.ids, &mut self.addresses);
         }
         self.ids.truncate(self.max_stack);
         self.addresses.truncate(self.max_stack);

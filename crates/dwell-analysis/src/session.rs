@@ -40,6 +40,8 @@ pub struct Options {
     pub filter: Filter,
     pub inlines: bool,
     pub lines: bool,
+    /// Keep the native frames that run those of Python and Java.
+    pub interpreter_frames: bool,
     pub max_stack: Option<usize>,
     /// Whether [`Session::render`] also gives the records that are not samples.
     pub other_records: bool,
@@ -325,8 +327,9 @@ impl Session {
     }
 
     fn frame_table(&self) -> FrameTable {
-        let Options { inlines, lines, .. } = self.options;
-        FrameTable::new(Naming { inlines, lines, preloads: self.preloads() })
+        let Options { inlines, lines, interpreter_frames, .. } = self.options;
+        let naming = Naming { inlines, lines, preloads: self.preloads(), interpreter_frames };
+        FrameTable::new(naming, self.library.runtime_frames.clone())
     }
 
     fn preloads(&self) -> bool {

@@ -17,6 +17,7 @@ mod plan;
 mod recorder;
 #[cfg(test)]
 mod replay;
+mod runtimes;
 mod sink;
 mod sources;
 mod stacks;

@@ -35,6 +35,7 @@ impl Stages {
     /// Starts the sink from the events that describe what was there before the recording.
     pub fn start(&mut self, mut existing: Vec<Event>) -> Result<(), Error> {
         self.tasks.follow(&mut existing);
+        self.resolve(&mut existing);
         // The table stands for these now.
         existing.retain(|event| !matches!(event.kind, Kind::Task(_)));
         self.sink.write(&existing, 0)?;
@@ -44,8 +45,18 @@ impl Stages {
     pub fn take(&mut self, events: Vec<Event>, horizon: u64) -> Result<(), Error> {
         let mut events = self.order.release(events, horizon);
         self.tasks.follow(&mut events);
-        self.stacks.resolve(&mut events);
+        self.resolve(&mut events);
         self.sink.write(&self.waits.book(events), horizon)
+    }
+
+    /// What the runtimes find out meanwhile, such as the names of threads, joins the stream.
+    fn resolve(&mut self, events: &mut Vec<Event>) {
+        let mut remarks = self.stacks.resolve(events);
+        if !remarks.is_empty() {
+            self.tasks.follow(&mut remarks);
+            events.splice(..0, remarks);
+            events.sort_by_key(|event| event.time);
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use dwell_tasks::Tasks;
 use crate::order::Order;
 use crate::pipeline::{Pipeline, Stages};
 use crate::plan::{self, Plan, Shape};
+use crate::runtimes::{Runtimes, Unseen};
 use crate::sink::{FileSink, Remedies, header};
 use crate::sources::binaries::{Binaries, Keeper};
 use crate::sources::{self, Attached, Sources};
@@ -48,7 +49,7 @@ impl Recorder {
         let sysfs = Sysfs::host();
         let host = sources::examine(options, &sysfs, notify)?;
         let mut plan = Plan::new(options, target, &host, notify)?;
-        let Attached { sources, mut existing, rules, bpf_ring_bytes } =
+        let Attached { sources, mut existing, mut rules, bpf_ring_bytes } =
             sources::attach(&mut plan, options, target, command, &host, notify)?;
         let shapes = plan.shapes();
 
@@ -86,6 +87,8 @@ impl Recorder {
         let mut binaries = Binaries::new(unwinds.then(|| library.clone()), keeper);
         let threshold =
             options.off_cpu.map_or(0, |it| it.threshold.as_nanos().try_into().unwrap_or(u64::MAX));
+        let tables = rules.as_mut().and_then(|rules| rules.runtimes.take());
+        let runtimes = Runtimes::new(tables, plan::why_native(options, &host).map(Unseen::new));
         let rules = rules.map(|rules| Box::new(rules) as Box<dyn RuleStore>);
         let mut stages = Stages {
             order: Order::new(sources.duplicates()),
@@ -94,7 +97,7 @@ impl Recorder {
                 shapes.iter().map(Shape::unwinds).collect(),
                 target.is_system_wide(),
             ),
-            stacks: Stacks::new(shapes, rules, plan::follows_frame_pointers(options)),
+            stacks: Stacks::new(shapes, rules, runtimes, plan::follows_frame_pointers(options)),
             waits: Waits::new(threshold, has_edges),
             sink: Box::new(sink),
         };

@@ -66,7 +66,7 @@ pub fn map(time: u64, start: u64, path: &str) -> Event {
 }
 
 pub fn walked(id: u64, frames: &[u64], end: StackEnd) -> Walked {
-    Walked { id: StackId(id), is_kernel: false, frames: frames.to_vec(), end }
+    Walked { id: StackId(id), is_kernel: false, frames: frames.to_vec(), end, hints: 0 }
 }
 
 pub fn stack(id: u64, frames: &[u64], end: StackEnd) -> Event {
@@ -88,15 +88,8 @@ pub fn copy(time: u64, id: u64, frames: &[u64]) -> Event {
         is_return_address: true,
         ..CopyStart::default()
     };
-    let copy = StackCopy {
-        id: StackId(id),
-        pid: PID as u32,
-        time,
-        start,
-        miss: None,
-        is_partial: false,
-        pieces,
-    };
+    let copy =
+        StackCopy { id: StackId(id), pid: PID as u32, time, start, pieces, ..StackCopy::default() };
     Kind::Copy(copy.into(), None).at(time)
 }
 

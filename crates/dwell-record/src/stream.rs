@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use dwell_format::notes::RuntimeFrame;
 use dwell_format::record::Record;
 use dwell_format::wakes::Target;
-use dwell_kernel::tracer::{self, CommandLine, Losses, Object, StackCopy, Walked};
+use dwell_kernel::tracer::{self, CommandLine, Facts, Hints, Losses, Object, StackCopy, Walked};
 use dwell_tasks::{Change, Space};
 
 pub struct Event {
@@ -19,9 +20,11 @@ pub enum Kind {
     Sample(Sample),
     /// A record that no stage looks into, such as a context switch.
     Other(Reporter, Recorded),
-    /// The frames behind a stack id, or part of them. These two end in `stacks`.
+    /// The frames behind a stack id, or part of them. These four end in `stacks`.
     Walked(Box<Walked>),
     Copy(Box<StackCopy>, Option<Arc<Space>>),
+    Hints(Arc<Hints>),
+    Facts(Box<Facts>),
     /// As the kernel reports it. `waits` turns it into the next four.
     Wait(Box<Wait>),
     /// A sample of time off the CPU: one wait, or a total.
@@ -107,10 +110,15 @@ impl From<tracer::Wait> for Wait {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Frame {
     Kernel(u64),
     Native(u64),
+    /// Of Python or Java. A hosted one is shown in place of the native frame before it.
+    Runtime {
+        frame: Arc<RuntimeFrame>,
+        is_hosted: bool,
+    },
     /// A word of a guest's or a hypervisor's chain, which may be a marker.
     Foreign(u64),
 }
@@ -139,6 +147,15 @@ pub enum End {
     CutAtDepth(u16),
     CutUnwinding,
     Lost,
+    /// Its native frames are whole, but some or all of its language's are missing.
+    WithoutRuntime,
+}
+
+impl End {
+    /// The first fault that was found.
+    pub fn or(self, other: Self) -> Self {
+        if self == Self::Whole { other } else { self }
+    }
 }
 
 /// Something that the recording lacks.
@@ -171,6 +188,8 @@ pub enum Loss {
         measured: u64,
     },
     RulesRefused(String),
+    /// Each reason so far for which a program has none of its language's frames.
+    RuntimesRefused(Vec<String>),
 }
 
 /// An instant at which the totals are flushed and the open waits are looked at.

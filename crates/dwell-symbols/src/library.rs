@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use dwell_format::notes::{Note, kind};
+use dwell_format::notes::{Note, RuntimeFrame, kind};
 use hashbrown::{HashMap, HashSet};
 
 use crate::binary::Kind;
@@ -14,7 +14,8 @@ use crate::diagnostics::lock;
 use crate::elf::Elf;
 use crate::image::Image;
 use crate::{
-    Binary, Error, FileNote, JitNote, Options, Seen, Source, Totals, build_id, cache, notes,
+    Binary, Error, FileNote, JitNote, Options, RuntimeFrames, Seen, Source, Totals, build_id,
+    cache, notes,
 };
 
 /// How many calls of [`Library::release_unused`] an unused binary outlasts. A program that is run
@@ -72,6 +73,7 @@ struct Shelves {
 pub struct Library {
     context: Arc<Context>,
     shelves: Mutex<Shelves>,
+    pub runtime_frames: Arc<RuntimeFrames>,
 }
 
 impl Library {
@@ -80,7 +82,11 @@ impl Library {
         if let Err(error) = check_paths(&context.options) {
             context.diagnostics.fail(error);
         }
-        Self { context: Arc::new(context), shelves: Mutex::default() }
+        Self {
+            context: Arc::new(context),
+            shelves: Mutex::default(),
+            runtime_frames: Arc::default(),
+        }
     }
 
     /// The binary of a source. Reads nothing.
@@ -114,6 +120,9 @@ impl Library {
             kind::JIT => JitNote::parse(note.payload).map(|note| {
                 lock(&self.context.jit_processes).entry(note.pid).or_default().learn(&note);
             }),
+            kind::RUNTIME_FRAME => {
+                RuntimeFrame::parse(note).ok().flatten().map(|it| self.runtime_frames.learn(it))
+            }
             _ => return,
         };
         if understood.is_none() {

@@ -3,7 +3,7 @@
 use dwell_format::callchain::TRUNCATED;
 use dwell_format::record::misc;
 use dwell_format::{Attr, Sample};
-use dwell_symbols::{End, Machine, Registers, Unwinder};
+use dwell_symbols::{End, Machine, Registers, Step, Unwinder, Visit};
 
 use crate::Space;
 
@@ -74,12 +74,24 @@ impl<M: Memory> StackCopy<M> {
         space: &Space,
         chain: &mut Vec<u64>,
     ) -> Option<Cut> {
+        self.unwind_guided(unwinder, space, |_| Step::Native, chain)
+    }
+
+    /// See [`Unwinder::unwind_guided`].
+    pub fn unwind_guided(
+        &self,
+        unwinder: &mut Unwinder,
+        space: &Space,
+        guide: impl FnMut(&Visit) -> Step,
+        chain: &mut Vec<u64>,
+    ) -> Option<Cut> {
         let length = chain.len();
         let cut = match &self.registers {
             Some(registers) if self.is_between_programs(registers, space) => return None,
             Some(registers) => {
                 let word_at = |address| self.memory.word(address);
-                match (unwinder.unwind_memory(registers, word_at, space, chain), self.filled) {
+                match (unwinder.unwind_guided(registers, word_at, space, guide, chain), self.filled)
+                {
                     (End::Complete, _) => return None,
                     (End::Cut { needed }, Some(size)) => {
                         Cut::CopyTooShort { needed: needed.max(size + 1) }

@@ -89,7 +89,7 @@ pub(super) struct Catalog {
     /// The processes that began during the recording.
     born: HashSet<i32>,
     kernel_build_id: Vec<u8>,
-    count: u32,
+    pub count: u32,
 }
 
 impl Catalog {

@@ -67,8 +67,8 @@ fn own_part(calls: &[Call<'_>], is_preempted: bool) -> Range<usize> {
         _ => false,
     };
     start += calls[start..].iter().take_while(starts_thread).count();
-    let interrupt = (start + 1..calls.len())
-        .find(|&at| calls[at].role == Role::Kernel(Some(Entry::Interrupt)));
+    let interrupt =
+        (start + 1..calls.len()).find(|&at| calls[at].role == Role::Kernel(Some(Entry::Interrupt)));
     start..interrupt.filter(|_| is_preempted).unwrap_or(calls.len())
 }
 
@@ -108,7 +108,9 @@ pub(super) fn kernel_event(run: &[Call<'_>]) -> Option<String> {
 /// The program's own functions in the brief form of a stack. Both come innermost first. A binary
 /// without names stands for its functions, and then the call into the system is kept, for want of
 /// anything better.
-pub(crate) fn own_functions<'a>(frames: impl DoubleEndedIterator<Item = &'a Frame>) -> Vec<&'a str> {
+pub(crate) fn own_functions<'a>(
+    frames: impl DoubleEndedIterator<Item = &'a Frame>,
+) -> Vec<&'a str> {
     let known = frames.rev().filter(|it| !it.is_kernel && &*it.dso.short_name != "[unknown]");
     let calls: Vec<Call> = known.flat_map(|frame| Call::all_at(frame).rev()).collect();
     let has_names =

@@ -21,7 +21,8 @@ pub(super) fn without_repeats<T, F: PartialEq>(
         kept.push(call);
         let end = kept.len();
         let repeats = |&length: &usize| {
-            let is_same = |back| function(&kept[end - back]) == function(&kept[end - length - back]);
+            let is_same =
+                |back| function(&kept[end - back]) == function(&kept[end - length - back]);
             (1..=length).all(is_same)
         };
         if let Some(length) = (1..=LONGEST_CYCLE.min(end / 2)).find(repeats) {

@@ -89,8 +89,8 @@ impl Role {
         let starts = |prefixes: &[&str]| name.is_some_and(|it| after_any(it, prefixes).is_some());
         let is_in = |libraries| after_any(&frame.dso.short_name, libraries).is_some();
         let (is_kernel, is_library) = (frame.is_kernel, is_in(words!(C_LIBRARIES)));
-        let is_runtime = !is_kernel
-            && (is_in(words!(RUNTIME_LIBRARIES)) || name.is_some_and(is_of_runtime));
+        let is_runtime =
+            !is_kernel && (is_in(words!(RUNTIME_LIBRARIES)) || name.is_some_and(is_of_runtime));
         let is_system = is_kernel || is_library || is_runtime;
         // A program may well have a `start` or a `clone` of its own.
         let starts_thread = |name: &str| match public_name(name) {

@@ -70,7 +70,13 @@ impl Functions {
         table
     }
 
-    fn number(&mut self, name: Option<Arc<str>>, dso: &Arc<Dso>, is_kernel: bool, role: Role) -> usize {
+    fn number(
+        &mut self,
+        name: Option<Arc<str>>,
+        dso: &Arc<Dso>,
+        is_kernel: bool,
+        role: Role,
+    ) -> usize {
         *self.numbers.entry((name.clone(), dso.clone())).or_insert_with(|| {
             self.all.push(Function { name, dso: dso.clone(), is_kernel, role, depth: 0, start: 0 });
             self.all.len() - 1

@@ -31,11 +31,17 @@ fn plumbing_becomes_one_frame_that_says_what_happened() {
         ("f libc.so.6/memset k/asm_exc_page_fault k/clear_page", "f;memset [page fault]"),
         ("f k/asm_sysvec_apic_timer_interrupt k/tick", "f;[interrupt]"),
         ("f libc.so.6/qsort libc.so.6/? compare k/? k/?", "f;qsort;compare;[kernel]"),
-        ("f std::sort+std::__introsort less libstdc++.so.6/? libc.so.6/free", "f;std::sort;less;free"),
+        (
+            "f std::sort+std::__introsort less libstdc++.so.6/? libc.so.6/free",
+            "f;std::sort;less;free",
+        ),
         ("libc.so.6/clone3 libstdc++.so.6/? std::thread::_State_impl::_M_run work", "work"),
         ("runtime.goexit main.f runtime.newobject runtime.mallocgc", "main.f;runtime.newobject"),
         ("runtime.goexit runtime.gcBgMarkWorker runtime.gcDrain", "runtime.gcBgMarkWorker"),
-        ("f core::iter::fold alloc::vec::push core::Engine::run", "f;core::iter::fold;core::Engine::run"),
+        (
+            "f core::iter::fold alloc::vec::push core::Engine::run",
+            "f;core::iter::fold;core::Engine::run",
+        ),
         ("k/ret_from_fork k/kthread k/worker_thread k/flush", "worker_thread;flush"),
         (
             "_start main libc.so.6/wait [path]/[link] libc.so.6/clone3 work [path]/[timer]",
@@ -50,7 +56,10 @@ fn plumbing_becomes_one_frame_that_says_what_happened() {
 #[test]
 fn why_tells_the_programs_part_of_the_same_stack() {
     for (stack, expected) in [
-        ("_start main a b a b wait.isra.0 std::mutex::lock libc.so.6/lock k/futex", "wait b a main"),
+        (
+            "_start main a b a b wait.isra.0 std::mutex::lock libc.so.6/lock k/futex",
+            "wait b a main",
+        ),
         ("? libc.so.6/__libc_start_main ? ? libc.so.6/__GI___poll k/poll", "poll app"),
         ("main ? f libz.so.1/? libz.so.1/?", "libz.so.1 f main"),
         ("[unknown]/[truncated] f", "f"),

@@ -37,6 +37,9 @@ impl Cause {
     pub const NAMES_MISSING: Self = Self(17);
     pub const RULES_REFUSED: Self = Self(18);
     pub const WAKES_LOST: Self = Self(19);
+    /// A program in Python or Java has native frames alone, or some of its stacks have.
+    pub const RUNTIME_REFUSED: Self = Self(20);
+    pub const RUNTIME_FRAMES_MISSING: Self = Self(21);
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

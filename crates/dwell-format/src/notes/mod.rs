@@ -6,9 +6,11 @@
 
 mod gaps;
 mod open_waits;
+mod runtime_frame;
 
 pub use gaps::{Cause, Gap, Gaps};
 pub use open_waits::{OpenWait, OpenWaits};
+pub use runtime_frame::{Place, RuntimeFrame};
 
 use crate::TooShort;
 use crate::cursor::Cursor;
@@ -27,6 +29,7 @@ pub mod kind {
     pub const FILE: u16 = 5;
     /// Where a process's JIT code is named.
     pub const JIT: u16 = 6;
+    pub const RUNTIME_FRAME: u16 = 7;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -63,6 +63,7 @@ struct mm_struct {
     struct maple_tree mm_mt;
     int mm_lock_seq;
     unsigned long end_code;
+    unsigned long start_brk;
     unsigned long start_stack;
     unsigned long arg_start;
     unsigned long arg_end;
@@ -234,6 +235,7 @@ struct task_struct {
     char comm[16];
     struct sigpending pending;
     u64 self_exec_id;
+    unsigned long nvcsw, nivcsw;
     unsigned in_iowait : 1;
     unsigned int on_rq;
     struct css_set *cgroups;

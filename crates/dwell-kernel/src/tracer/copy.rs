@@ -64,12 +64,20 @@ impl Miss {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct StackCopy {
     pub id: StackId,
     /// The process whose maps explain it.
     pub pid: u32,
+    pub tid: u32,
     pub time: u64,
+    /// The id of the [`super::Hints`] about a copy from the top, or 0.
+    pub hints: u64,
+    /// The programs' name for the process, from one exec to the next.
+    pub image: u64,
+    pub thread_pointer: u64,
+    /// How often the thread had left a CPU. While that stays, a thread that waited still does.
+    pub switches: u32,
     pub start: CopyStart,
     pub miss: Option<Miss>,
     /// Whether the stack may go on past the first piece.
@@ -129,7 +137,12 @@ impl Assembler {
         Some(StackCopy {
             id: StackId(header.id),
             pid: header.pid,
+            tid: header.tid,
             time: header.time,
+            hints: header.hints,
+            image: header.image,
+            thread_pointer: header.thread_pointer,
+            switches: header.switches,
             start: CopyStart {
                 pc: header.pc,
                 sp: header.sp,

@@ -103,6 +103,7 @@ pub(super) fn load_skeleton(settings: &Settings) -> libbpf_rs::Result<TracerSkel
     constants.ring_bytes = settings.ring_bytes.into();
     constants.page_shift = rustix::param::page_size().ilog2();
     constants.frame_pointers_only = settings.frame_pointers_only;
+    constants.with_runtimes = settings.runtimes;
     constants.key_by_cgroup = settings.key_by_cgroup;
     let sets =
         settings.waits.as_ref().map(|waits| configure_waits(constants, waits)).unwrap_or_default();

@@ -6,7 +6,7 @@ use super::copy::Assembler;
 use super::skel::types::{
     command_line_header, message_kind, object, sample_header, stack_end, stack_header, stack_id,
 };
-use super::{Call, StackCopy, Wait};
+use super::{Call, Facts, Hints, StackCopy, Wait};
 
 /// Names the frames of a [`Walked`] stack, a [`StackCopy`], or both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,6 +42,8 @@ pub struct Walked {
     pub is_kernel: bool,
     pub frames: Vec<u64>,
     pub end: StackEnd,
+    /// The id of its [`Hints`], or 0.
+    pub hints: u64,
 }
 
 impl Walked {
@@ -58,6 +60,7 @@ impl Walked {
             is_kernel: header.is_kernel != 0,
             frames: words(frames).take(header.frames.into()).collect(),
             end,
+            hints: header.hints,
         }
     }
 }
@@ -97,6 +100,8 @@ pub enum Message {
     /// Comes just before the wait of the same thread that it belongs to.
     Call(Box<Call>),
     CommandLine(CommandLine),
+    Hints(Hints),
+    Facts(Facts),
 }
 
 impl Message {
@@ -112,6 +117,8 @@ impl Message {
             message_kind::MESSAGE_COPY => Self::Copy(copies.finish(record)?.into()),
             message_kind::MESSAGE_PIECE => return copies.take_piece(record).and(None),
             message_kind::MESSAGE_LINKS => return copies.take_links(record).and(None),
+            message_kind::MESSAGE_HINTS => Self::Hints(Hints::decode(record)?),
+            message_kind::MESSAGE_FACTS => Self::Facts(Facts::decode(record)?),
             message_kind::MESSAGE_OBJECT => {
                 Self::Call(Call(object::read_from_bytes(record).ok()?).into())
             }

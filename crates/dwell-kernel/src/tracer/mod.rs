@@ -4,10 +4,13 @@
 //! which it can learn them. `bpf/timeline.h` has the states of a thread.
 
 mod copy;
+mod hints;
+pub mod hotspot;
 mod load;
 mod message;
 mod object;
 mod programs;
+pub mod python;
 mod rules;
 mod support;
 mod wait;
@@ -20,10 +23,11 @@ mod skel {
 use std::time::Duration;
 
 pub use copy::{CopyStart, Miss, Piece, StackCopy};
+pub use hints::{Facts, Hint, HintKind, Hints, Mark, Subject};
 pub use message::{CommandLine, Message, Sample, StackEnd, StackId, Walked};
 pub use object::{Call, Object};
 pub use programs::{Losses, Search, Tracer};
-pub use rules::{BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Rule, Rules};
+pub use rules::{BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Rule, Rules, RuntimeTables};
 pub use support::check_support;
 pub use wait::{Marks, OpenWait, State, Wait, Wake};
 
@@ -52,6 +56,8 @@ pub struct Settings {
     /// Whether to load the program for events that sample whole CPUs. It needs `waits`.
     pub samples_cpus: bool,
     pub frame_pointers_only: bool,
+    /// Whether to look for the frames of Python and Java.
+    pub runtimes: bool,
     pub key_by_cgroup: bool,
     /// A power of two.
     pub ring_bytes: u32,

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 
-use libbpf_rs::{Iter, Link, MapCore, MapFlags, MapHandle, RingBuffer, RingBufferBuilder};
+use libbpf_rs::{Iter, Link, MapCore, MapFlags, RingBuffer, RingBufferBuilder};
 use rustix::event::{Timespec, epoll};
 
 use super::copy::Assembler;
@@ -97,13 +97,7 @@ impl Tracer {
         if settings.waits.is_some() {
             read_all(&mark_targets)?;
         }
-        let maps = &skeleton.maps;
-        let rules = Rules {
-            binaries: MapHandle::try_from(&maps.binaries)?,
-            chunks: MapHandle::try_from(&maps.chunks)?,
-            question: MapHandle::try_from(&maps.question)?,
-            foresee_miss: skeleton.progs.foresee_miss.attach()?,
-        };
+        let rules = Rules::of(&skeleton, settings)?;
         let mut tracer = Self { hooks, mark_targets, ring, wake_ups, inbox, skeleton };
         tracer.variables().targets_are_marked = true;
         Ok((tracer, rules))

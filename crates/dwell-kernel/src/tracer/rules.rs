@@ -3,9 +3,10 @@
 use libbpf_rs::{Link, MapCore, MapFlags, MapHandle};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Miss;
 use super::programs::read_all;
+use super::skel::TracerSkel;
 use super::skel::types::{binary_number, chunk, chunk_key, miss, rule, rule_kind};
+use super::{Mark, Miss, Settings, hotspot, python};
 use crate::bpf;
 
 /// Rules are loaded for this much code at a time.
@@ -116,17 +117,42 @@ impl BinaryNumber {
     pub const JIT: Self = Self(binary_number::BINARY_JIT.0);
     /// The first that is free to give.
     pub const FIRST: Self = Self(binary_number::BINARY_FIRST.0);
+
+    /// The number for the `count`th binary. It comes round only long after its rules were dropped.
+    pub fn new(count: u32, mark: Option<Mark>) -> Self {
+        let number = Self::FIRST.0 + count % ((1 << 24) - Self::FIRST.0);
+        Self(number | mark.map_or(0, |mark| u32::from(mark.0) << 24))
+    }
+}
+
+/// The tables of each language's runtime.
+pub struct RuntimeTables {
+    pub python: python::Tables,
+    pub hotspot: hotspot::Tables,
 }
 
 /// The kernel's tables, which all processes share.
 pub struct Rules {
-    pub(super) binaries: MapHandle,
-    pub(super) chunks: MapHandle,
-    pub(super) question: MapHandle,
-    pub(super) foresee_miss: Link,
+    binaries: MapHandle,
+    chunks: MapHandle,
+    question: MapHandle,
+    foresee_miss: Link,
+    /// To be taken, if the settings asked for runtimes.
+    pub runtimes: Option<RuntimeTables>,
 }
 
 impl Rules {
+    pub(super) fn of(skeleton: &TracerSkel, settings: &Settings) -> libbpf_rs::Result<Self> {
+        let (python, hotspot) = (python::Tables::of(skeleton)?, hotspot::Tables::of(skeleton)?);
+        Ok(Self {
+            binaries: MapHandle::try_from(&skeleton.maps.binaries)?,
+            chunks: MapHandle::try_from(&skeleton.maps.chunks)?,
+            question: MapHandle::try_from(&skeleton.maps.question)?,
+            foresee_miss: skeleton.progs.foresee_miss.attach()?,
+            runtimes: settings.runtimes.then_some(RuntimeTables { python, hotspot }),
+        })
+    }
+
     /// The miss that a walk would have at another address of the space of a miss, unless the
     /// process's mappings have changed since.
     pub fn foresee(&self, space: u64, address: u64) -> Result<Option<Miss>, bpf::Error> {

@@ -173,6 +173,9 @@ impl Plan {
             walks_samples: self.samplers.contains(&Sampler::Walker),
             samples_cpus: self.samplers.contains(&Sampler::WalkerOnCpus),
             frame_pointers_only: follows_frame_pointers(options),
+            runtimes: !(options.no_runtime_frames
+                || options.keep_stacks
+                || follows_frame_pointers(options)),
             key_by_cgroup: options.all_cgroups || first.samples(field::CGROUP),
             ring_bytes: asked.clamp(least, LARGEST_BPF_RING).next_power_of_two() as u32,
         };
@@ -183,6 +186,20 @@ impl Plan {
 /// Whether waits are to follow frame pointers alone.
 pub fn follows_frame_pointers(options: &Options) -> bool {
     options.off_cpu.is_some() && matches!(options.call_graph, Some(CallGraph::FramePointers { .. }))
+}
+
+/// Why the samples that the kernel takes have no frames of Python or Java. `None` if none are wanted.
+pub fn why_native(options: &Options, host: &Host) -> Option<&'static str> {
+    (!options.no_runtime_frames).then_some(match options.call_graph {
+        None | Some(CallGraph::FramePointers { .. }) => {
+            "they come only with DWARF stacks (record with --call-graph dwarf or --off-cpu, as root)"
+        }
+        _ if options.keep_stacks => "stored copies of stacks do not hold them (leave out --keep-stacks)",
+        _ if !host.has_bpf => "they take BPF (record as root, or with CAP_BPF and CAP_PERFMON)",
+        _ => {
+            "BPF does not walk these samples (use a software or hardware event that is not precise, the monotonic clock and the default size of copy)"
+        }
+    })
 }
 
 fn choose_sampler(spec: &EventSpec, options: &Options, target: &Target, host: &Host) -> Sampler {

@@ -16,6 +16,7 @@ pub struct Options {
     pub call_graph: Option<CallGraph>,
     /// Store stack copies, and leave their unwinding to the reader.
     pub keep_stacks: bool,
+    pub no_runtime_frames: bool,
     pub no_inherit: bool,
     pub sample_cpu: bool,
     pub sample_address: bool,

@@ -6,12 +6,25 @@ use dwell_format::record::misc;
 use dwell_format::text::until_nul;
 use dwell_format::{Words, callchain, wakes};
 use dwell_kernel::tracer::{self, Object, State, Wake};
+use hashbrown::HashSet;
 
 use crate::plan::Shape;
 use crate::stream::{End, Fields, Frame, Sample, Stack, Wait};
 
+/// Past this many, runtimes' frames are named anew.
+const MOST_NAMED: usize = 1 << 18;
+
 /// Puts the stacks one after another in `chain`, with perf's markers and our mark of the end.
-fn fill_chain<'a>(chain: &mut Vec<u64>, stacks: impl IntoIterator<Item = &'a Stack>) {
+/// The runtimes' frames that are not yet `named` get their notes in `out`.
+fn fill_chain<'a>(
+    chain: &mut Vec<u64>,
+    stacks: impl IntoIterator<Item = &'a Stack>,
+    named: &mut HashSet<u64>,
+    out: &mut Vec<u8>,
+) {
+    if named.len() > MOST_NAMED {
+        named.clear();
+    }
     chain.clear();
     let mut marker = 0;
     let mut push = |wanted: u64, word: u64| {
@@ -25,22 +38,29 @@ fn fill_chain<'a>(chain: &mut Vec<u64>, stacks: impl IntoIterator<Item = &'a Sta
             match *frame {
                 Frame::Kernel(address) => push(callchain::KERNEL, address),
                 Frame::Native(address) => push(callchain::USER, address),
+                Frame::Runtime { ref frame, is_hosted } => {
+                    if named.insert(frame.id()) {
+                        frame.encode(out);
+                    }
+                    push(callchain::USER, frame.word(is_hosted))
+                }
                 Frame::Foreign(word) => push(0, word),
             }
         }
         match stack.end {
-            End::Whole => {}
+            End::Whole | End::WithoutRuntime => {}
             End::Lost => push(callchain::USER, callchain::STACK_LOST),
             _ => push(callchain::USER, callchain::TRUNCATED),
         }
     }
 }
 
-/// Buffers for call chains.
+/// Buffers for call chains, and the ids of the runtimes' frames that the file has named.
 #[derive(Default)]
 pub struct Chains {
     own: Vec<u64>,
     waker: Vec<u64>,
+    named: HashSet<u64>,
 }
 
 impl Chains {
@@ -70,15 +90,17 @@ impl Chains {
                 ..Default::default()
             },
         };
-        fill_chain(&mut self.own, sample.stack.as_deref());
+        fill_chain(&mut self.own, sample.stack.as_deref(), &mut self.named, out);
         dwell_format::Sample { callchain: Words::new(&self.own), ..fields }
             .encode(&shape.stored, out);
     }
 
-    fn fill(&mut self, wait: &Wait) {
+    fn fill(&mut self, wait: &Wait, out: &mut Vec<u8>) {
         fill_chain(
             &mut self.own,
             [wait.kernel.as_deref(), wait.user.as_deref()].into_iter().flatten(),
+            &mut self.named,
+            out,
         );
     }
 
@@ -90,7 +112,7 @@ impl Chains {
         events: &[dwell_format::Event; 2],
         out: &mut Vec<u8>,
     ) {
-        self.fill(wait);
+        self.fill(wait, out);
         let tracer::Wait {
             pid,
             tid,
@@ -120,7 +142,7 @@ impl Chains {
     }
 
     pub fn opened(&mut self, wait: &Wait, out: &mut Vec<u8>) {
-        self.fill(wait);
+        self.fill(wait, out);
         let tracer::Wait { pid, tid, cpu, cgroup, state, begin, .. } = wait.measured;
         let (pid, tid, state, chain) =
             (pid as i32, tid as i32, sleep_state(state), self.own.clone());
@@ -140,8 +162,8 @@ impl Chains {
             lost_before,
             ..
         } = wait.measured;
-        self.fill(wait);
-        fill_chain(&mut self.waker, wait.waker.as_deref());
+        self.fill(wait, out);
+        fill_chain(&mut self.waker, wait.waker.as_deref(), &mut self.named, out);
         let cause = match *wake {
             Wake::None => wakes::Cause::None,
             Wake::Unknown => wakes::Cause::Unknown,

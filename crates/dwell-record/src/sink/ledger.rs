@@ -230,6 +230,10 @@ impl Ledger {
                 Cause::STACKS_LOST,
                 format!("{stacks} lost to a full ring ({})", self.larger_rings()),
             ),
+            End::WithoutRuntime => (
+                Cause::RUNTIME_FRAMES_MISSING,
+                format!("{stacks} without some frames of Python or Java, which could not be read"),
+            ),
             End::CutUnwinding | End::Whole => (
                 Cause::CUT_UNWINDING,
                 format!(
@@ -290,6 +294,9 @@ impl Ledger {
         }
         for loss in &self.others {
             match loss {
+                Loss::RuntimesRefused(reasons) => {
+                    reasons.iter().for_each(|text| add(Cause::RUNTIME_REFUSED, 1, text.clone()))
+                }
                 Loss::ChildrenLeftOut(pids) => {
                     let children = counted(pids.len() as u64, "running child");
                     add(

@@ -41,7 +41,7 @@ fn stages(path: &Path) -> Stages {
     let mut stages = Stages {
         order: Order::default(),
         tasks: Follower::new(replay::table(), vec![false], false),
-        stacks: Stacks::new(vec![replay::shape()], None, false),
+        stacks: Stacks::new(vec![replay::shape()], None, Default::default(), false),
         waits: Waits::new(0, false),
         sink: sink(path),
     };

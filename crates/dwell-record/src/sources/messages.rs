@@ -54,7 +54,7 @@ impl Messages {
                 }
                 Message::Stack(walked) => (0, 8 * walked.frames.len(), Kind::Walked(walked.into())),
                 Message::Copy(copy) => {
-                    pass.teaches |= copy.miss.is_some();
+                    pass.teaches |= copy.miss.is_some() || copy.hints != 0;
                     (copy.time, copy.size(), Kind::Copy(copy, None))
                 }
                 Message::Sample(walked) => {
@@ -83,6 +83,13 @@ impl Messages {
                 Message::Call(call) => {
                     self.objects.extend(call.object(false).map(|object| (call.serial(), object)));
                     continue;
+                }
+                Message::Hints(hints) => {
+                    (0, size_of_val(&hints.list[..]), Kind::Hints(hints.into()))
+                }
+                Message::Facts(facts) => {
+                    pass.teaches |= facts.time != 0;
+                    (facts.time, facts.bytes.len(), Kind::Facts(facts.into()))
                 }
                 Message::CommandLine(line) => {
                     (line.time, line.words.len(), Kind::CommandLine(line.into()))

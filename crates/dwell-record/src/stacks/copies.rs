@@ -4,7 +4,7 @@ use dwell_format::attr::field;
 use dwell_format::callchain::{self, TRUNCATED};
 use dwell_format::{Sample, Words};
 use dwell_kernel::tracer::{self, CopyStart, MAX_WAIT_FRAMES};
-use dwell_symbols::{Machine, Registers, Unwinder};
+use dwell_symbols::{Machine, Registers, Step, Unwinder, Visit};
 use dwell_tasks::{Cut, Memory, Space, StackCopy};
 
 use crate::plan::Shape;
@@ -31,7 +31,8 @@ pub fn of_record(
         Some(_) if sample.user_registers.abi == 0 => {}
         Some(space) => {
             let copy = StackCopy::of_sample(&sample, attr, Machine::HOST);
-            let (addresses, end) = unwind(&copy, End::CutAtSampleCopy, space, unwinder);
+            let (addresses, end) =
+                unwind(&copy, End::CutAtSampleCopy, space, unwinder, |_| Step::Native);
             stack.frames.extend(addresses.into_iter().map(Frame::Native));
             stack.end = end;
         }
@@ -67,6 +68,7 @@ pub fn of_walker(
     copy: &tracer::StackCopy,
     space: &Space,
     unwinder: &mut Unwinder,
+    guide: impl FnMut(&Visit) -> Step,
 ) -> (Vec<u64>, End) {
     let CopyStart { pc, sp, fp, link, is_return_address, ref all_registers } = copy.start;
     let registers = Machine::HOST.and_then(|host| match all_registers {
@@ -79,7 +81,7 @@ pub fn of_walker(
     let memory = |address| copy.word(address);
     let filled = copy.is_partial.then_some(copy.size() as u64);
     let whole = StackCopy { registers, memory, filled, user_address: Some(pc) };
-    let (mut addresses, end) = unwind(&whole, End::CutAtWalkerCopy, space, unwinder);
+    let (mut addresses, end) = unwind(&whole, End::CutAtWalkerCopy, space, unwinder, guide);
     // A resumed walk begins with a caller, which readers look up one byte early.
     if let Some(first) = addresses.first_mut().filter(|_| all_registers.is_none()) {
         *first += 1;
@@ -92,9 +94,10 @@ fn unwind(
     too_short: End,
     space: &Space,
     unwinder: &mut Unwinder,
+    guide: impl FnMut(&Visit) -> Step,
 ) -> (Vec<u64>, End) {
     let mut addresses = Vec::new();
-    let end = match copy.unwind(unwinder, space, &mut addresses) {
+    let end = match copy.unwind_guided(unwinder, space, guide, &mut addresses) {
         None => End::Whole,
         Some(Cut::CopyTooShort { .. }) => too_short,
         Some(Cut::Failed | Cut::OtherProcessor) => End::CutUnwinding,

@@ -6,6 +6,7 @@ use dwell_kernel::tracer::{StackEnd, StackId, Walked};
 use hashbrown::HashMap;
 
 use crate::budget::KNOWN_STACK_BYTES;
+use crate::runtimes::Runtimes;
 use crate::stream::{End, Frame, Stack};
 
 /// The kernel sends a stack again in each epoch in which a wait begins with it, and a checkpoint
@@ -31,8 +32,8 @@ pub struct Known {
 }
 
 impl Known {
-    pub fn add_walked(&mut self, walked: &Walked) {
-        self.add((walked.id, Part::Walked), stack_of(walked));
+    pub fn add_walked(&mut self, id: StackId, stack: Stack) {
+        self.add((id, Part::Walked), stack);
     }
 
     pub fn add_copied(&mut self, id: StackId, stack: Stack) {
@@ -68,7 +69,7 @@ impl Known {
                     Some(Arc::new(Stack {
                         key: super::hash(&frames, rest.key),
                         frames,
-                        end: rest.end,
+                        end: rest.end.or(top.end),
                     }))
                 }
                 (_, copied) => copied,
@@ -99,7 +100,7 @@ fn size(stack: &Stack) -> usize {
         + size_of_val(&stack.frames[..])
 }
 
-pub fn stack_of(walked: &Walked) -> Stack {
+pub fn stack_of(walked: &Walked, runtimes: &mut Runtimes) -> Stack {
     let frame = |&address: &u64| {
         if walked.is_kernel { Frame::Kernel(address) } else { Frame::Native(address) }
     };
@@ -109,5 +110,11 @@ pub fn stack_of(walked: &Walked) -> Stack {
         StackEnd::Failed => End::CutUnwinding,
         StackEnd::Lost => End::Lost,
     };
-    Stack { key: walked.id.0, frames: walked.frames.iter().map(frame).collect(), end }
+    let (frames, end) = match walked.hints {
+        hints if hints == 0 || walked.frames.is_empty() => {
+            (walked.frames.iter().map(frame).collect(), end)
+        }
+        hints => runtimes.name_walked(hints, &walked.frames, end),
+    };
+    Stack { key: walked.id.0, frames, end }
 }

@@ -13,18 +13,21 @@ use std::sync::Arc;
 
 use dwell_format::attr::flag;
 use dwell_kernel::tracer::{self, MAX_WAIT_FRAMES, StackEnd, Wake};
-use dwell_symbols::Unwinder;
+use dwell_symbols::{Binary, Unwinder, Visit};
 use dwell_tasks::Space;
 
 use self::known::Known;
 pub use self::teacher::RuleStore;
 use self::teacher::Teacher;
 use crate::plan::Shape;
+use crate::runtimes::{Runtimes, Unwinding};
 use crate::stream::{End, Event, Fields, Frame, Kind, Loss, Sample, Stack, Wait};
 
 /// A thread is worth starting for this many bytes of stack copies.
 const BYTES_PER_WORKER: usize = 4 << 20;
 const MOST_WORKERS: usize = 8;
+/// For a wait with frames of Python or Java, each of which may take several native ones.
+const MOST_MIXED_FRAMES: usize = 3072;
 
 pub struct Stacks {
     shapes: Vec<Shape>,
@@ -32,6 +35,7 @@ pub struct Stacks {
     unwinders: Vec<Unwinder>,
     known: Known,
     teacher: Option<Teacher>,
+    runtimes: Runtimes,
     frame_pointers_only: bool,
 }
 
@@ -39,6 +43,7 @@ impl Stacks {
     pub fn new(
         shapes: Vec<Shape>,
         rules: Option<Box<dyn RuleStore>>,
+        runtimes: Runtimes,
         frame_pointers_only: bool,
     ) -> Self {
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
@@ -48,15 +53,20 @@ impl Stacks {
             unwinders,
             known: Known::default(),
             teacher: rules.map(Teacher::new),
+            runtimes,
             frame_pointers_only,
         }
     }
 
     /// Takes the stacks and copies out of the events, and puts their frames where they belong.
-    pub fn resolve(&mut self, events: &mut Vec<Event>) {
+    /// Gives the events that the runtimes have to add.
+    pub fn resolve(&mut self, events: &mut Vec<Event>) -> Vec<Event> {
         events.retain_mut(|event| {
+            self.runtimes.observe(event);
             match &mut event.kind {
-                Kind::Walked(walked) => self.known.add_walked(walked),
+                Kind::Walked(walked) => {
+                    self.known.add_walked(walked.id, known::stack_of(walked, &mut self.runtimes))
+                }
                 Kind::Copy(copy, space) => {
                     let Err(error) = self.unwind(copy, &space.take().unwrap_or_default()) else {
                         return false;
@@ -74,12 +84,14 @@ impl Stacks {
                         .iter_mut()
                         .for_each(|(wait, frames)| self.fill_open(wait, frames));
                     self.known.begin_epoch();
+                    self.runtimes.begin_epoch();
                 }
                 _ => {}
             }
-            !matches!(event.kind, Kind::Walked(_))
+            !matches!(event.kind, Kind::Walked(_) | Kind::Hints(_) | Kind::Facts(_))
         });
         self.unwind_records(events);
+        self.runtimes.take_remarks()
     }
 
     /// Keeps the frames even if the rules cannot be loaded.
@@ -89,27 +101,31 @@ impl Stacks {
         space: &Space,
     ) -> Result<(), dwell_kernel::bpf::Error> {
         let unwinder = &mut self.unwinders[0];
+        let mut unwinding = Unwinding { copy, space, hints: Vec::new() };
+        let guide = |visit: &Visit| self.runtimes.visit(visit, &mut unwinding);
         let (addresses, end) = match self.frame_pointers_only {
             true => (copies::follow_frame_pointers(copy), End::Whole),
-            false => copies::of_walker(copy, space, unwinder),
+            false => copies::of_walker(copy, space, unwinder, guide),
         };
-        let frames: Vec<_> = addresses.iter().copied().map(Frame::Native).collect();
+        let (frames, end) = self.runtimes.name_copy(unwinding, &addresses, end);
         // The same addresses may be other code in another version of the space.
         self.known.add_copied(copy.id, Stack { key: hash(&frames, space.version), frames, end });
         let Some((teacher, miss)) = self.teacher.as_mut().zip(copy.miss) else { return Ok(()) };
         let callers = addresses.iter().skip(1).map(|address| address.wrapping_sub(1));
-        teacher.teach(miss, callers, space, unwinder)
+        teacher.teach(miss, callers, space, unwinder, &mut |binary: &Binary| {
+            self.runtimes.mark(binary)
+        })
     }
 
     fn stack_of_walked(&mut self, sample: &tracer::Sample, event: usize) -> Stack {
         let shape = &self.shapes[event];
-        let mut stack = known::stack_of(&sample.user);
+        let mut stack = known::stack_of(&sample.user, &mut self.runtimes);
         if let Some(rest) =
             (sample.user.end == StackEnd::Copied).then(|| self.known.get(sample.user.id)).flatten()
         {
             self.known.release(sample.user.id);
-            stack.frames.extend(&rest.frames);
-            stack.end = rest.end;
+            stack.frames.extend_from_slice(&rest.frames);
+            stack.end = rest.end.or(stack.end);
         }
         if !shape.stored.has_flag(flag::EXCLUDE_CALLCHAIN_KERNEL) {
             stack.frames.splice(..0, sample.kernel_frames.iter().copied().map(Frame::Kernel));
@@ -122,10 +138,13 @@ impl Stacks {
         let mut user_stack = |id| {
             let mut stack = self.known.get(id)?;
             // As the kernel's walk would cut it, so that both give one stack.
-            if stack.frames.len() > MAX_WAIT_FRAMES {
+            let is_mixed = || stack.frames.iter().any(|it| matches!(it, Frame::Runtime { .. }));
+            let is_long = stack.frames.len() > MAX_WAIT_FRAMES;
+            let most = if is_long && is_mixed() { MOST_MIXED_FRAMES } else { MAX_WAIT_FRAMES };
+            if stack.frames.len() > most {
                 let stack = Arc::make_mut(&mut stack);
-                stack.frames.truncate(MAX_WAIT_FRAMES);
-                stack.end = End::CutAtDepth(MAX_WAIT_FRAMES as u16);
+                stack.frames.truncate(most);
+                stack.end = End::CutAtDepth(most as u16);
             }
             Some(stack)
         };

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 
 use dwell_kernel::bpf;
-use dwell_kernel::tracer::{BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Miss, Rule, Rules};
+use dwell_kernel::tracer::{
+    BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Mark, Miss, Rule, Rules,
+};
 use dwell_symbols::{AddressSpace, Base, Binary, Machine, SimpleRule, Source, Unwinder};
 use dwell_tasks::Space;
 use hashbrown::{HashMap, HashSet};
@@ -49,7 +51,7 @@ pub struct Teacher {
     by_serial: HashMap<u64, BinaryNumber>,
     /// For the binaries whose file is not known, the space in which we last asked for it.
     asked_in: HashMap<u64, u64>,
-    next_number: u32,
+    numbered: u32,
     loaded: HashSet<(BinaryNumber, u32)>,
     oldest_first: VecDeque<(BinaryNumber, u32)>,
 }
@@ -57,15 +59,7 @@ pub struct Teacher {
 impl Teacher {
     pub fn new(store: Box<dyn RuleStore>) -> Self {
         let (by_file, by_serial, asked_in, loaded, oldest_first) = Default::default();
-        Self {
-            store,
-            by_file,
-            by_serial,
-            asked_in,
-            next_number: BinaryNumber::FIRST.0,
-            loaded,
-            oldest_first,
-        }
+        Self { store, by_file, by_serial, asked_in, numbered: 0, loaded, oldest_first }
     }
 
     /// Answers a miss, and those that the walk would have next, at the addresses of `callers`.
@@ -75,13 +69,14 @@ impl Teacher {
         callers: impl Iterator<Item = u64>,
         space: &Space,
         unwinder: &mut Unwinder,
+        mark: &mut impl FnMut(&Binary) -> Option<Mark>,
     ) -> Result<(), bpf::Error> {
         if self.by_file.len().max(self.by_serial.len()) >= MOST_BINARIES {
             self.by_file.clear();
             self.by_serial.clear();
             self.asked_in.clear();
         }
-        if !self.name_file(miss, space)? {
+        if !self.name_file(miss, space, mark)? {
             return Ok(());
         }
         for address in [miss.address].into_iter().chain(callers) {
@@ -97,20 +92,29 @@ impl Teacher {
                 && self.asked_in.insert(serial, miss.space) != Some(miss.space)
                 && let Some(next) = self.store.foresee(miss.space, address)?
             {
-                self.name_file(next, space)?;
+                self.name_file(next, space, mark)?;
             }
-            self.load(binary, offset, unwinder)?;
+            let number = self.number(binary, mark(binary));
+            self.load(binary, number, offset, unwinder)?;
         }
         Ok(())
     }
 
     /// Tells the kernel which binary its file is, and says whether we know.
-    fn name_file(&mut self, miss: Miss, space: &Space) -> Result<bool, bpf::Error> {
+    fn name_file(
+        &mut self,
+        miss: Miss,
+        space: &Space,
+        mark: &mut impl FnMut(&Binary) -> Option<Mark>,
+    ) -> Result<bool, bpf::Error> {
         let number = match space.find(miss.address) {
             _ if is_jit(space, miss.address) => BinaryNumber::JIT,
             Some((binary, offset)) if offset == miss.offset => {
-                let number =
-                    self.by_file.get(&miss.file).copied().unwrap_or_else(|| self.number(binary));
+                let number = self
+                    .by_file
+                    .get(&miss.file)
+                    .copied()
+                    .unwrap_or_else(|| self.number(binary, mark(binary)));
                 self.by_file.insert(miss.file, number);
                 self.by_serial.insert(binary.serial(), number);
                 self.asked_in.remove(&binary.serial());
@@ -122,20 +126,21 @@ impl Teacher {
         self.store.name_file(miss.file, number).map(|()| true)
     }
 
-    fn number(&mut self, binary: &Binary) -> BinaryNumber {
+    fn number(&mut self, binary: &Binary, mark: Option<Mark>) -> BinaryNumber {
         *self.by_serial.entry(binary.serial()).or_insert_with(|| {
-            self.next_number += 1;
-            BinaryNumber(self.next_number - 1)
+            self.numbered = self.numbered.wrapping_add(1);
+            BinaryNumber::new(self.numbered.wrapping_sub(1), mark)
         })
     }
 
     fn load(
         &mut self,
         binary: &Binary,
+        number: BinaryNumber,
         offset: u64,
         unwinder: &mut Unwinder,
     ) -> Result<(), bpf::Error> {
-        let (number, index) = (self.number(binary), (offset / CHUNK_BYTES) as u32);
+        let index = (offset / CHUNK_BYTES) as u32;
         if !self.loaded.insert((number, index)) {
             return Ok(());
         }

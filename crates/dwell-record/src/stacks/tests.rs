@@ -35,7 +35,8 @@ impl RuleStore for Taught {
 fn resolve(mut events: Vec<Event>) -> (Vec<(Vec<u64>, End)>, Vec<String>) {
     let taught = Taught::default();
     Follower::new(replay::table(), vec![false], false).follow(&mut events);
-    Stacks::new(vec![replay::shape()], Some(Box::new(taught.clone())), false).resolve(&mut events);
+    Stacks::new(vec![replay::shape()], Some(Box::new(taught.clone())), Default::default(), false)
+        .resolve(&mut events);
     let stacks = events.into_iter().filter_map(|event| match event.kind {
         Kind::Sample(sample) => sample.stack.map(|stack| *stack),
         Kind::Wait(wait) => wait.user.as_deref().cloned(),

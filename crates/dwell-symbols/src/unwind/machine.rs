@@ -192,8 +192,13 @@ impl Registers {
         self.values[usize::from(self.machine.description().stack_pointer)]
     }
 
+    pub fn fp(&self) -> Option<u64> {
+        self.get(self.machine.description().frame_pointer)
+    }
+
+    /// By its DWARF number.
     #[inline]
-    pub(super) fn get(&self, register: u8) -> Option<u64> {
+    pub fn get(&self, register: u8) -> Option<u64> {
         self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 != 0)
     }
 

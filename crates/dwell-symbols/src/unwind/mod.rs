@@ -39,6 +39,31 @@ pub enum End {
     Failed,
 }
 
+/// A frame that is about to be unwound.
+pub struct Visit<'a> {
+    /// 0 also when a walk begins anew.
+    pub depth: usize,
+    pub binary: &'a Arc<Binary>,
+    /// Of the instruction, which for a return address is the call.
+    pub offset: u64,
+    pub registers: &'a Registers,
+    pub is_return_address: bool,
+}
+
+/// How to go on from a [`Visit`], whose frame is kept in any case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// By the binary's tables.
+    Native,
+    /// To a return address.
+    To {
+        pc: u64,
+        sp: u64,
+        fp: u64,
+    },
+    End(End),
+}
+
 impl Binary {
     /// Never reused, so rules can be kept by it.
     pub fn serial(&self) -> u64 {
@@ -83,14 +108,27 @@ impl Unwinder {
         space: &impl AddressSpace,
         chain: &mut Vec<u64>,
     ) -> End {
+        self.unwind_guided(registers, word_at, space, |_| Step::Native, chain)
+    }
+
+    /// The same with a guide that sees each frame, and may know better than the tables.
+    #[inline]
+    pub fn unwind_guided(
+        &mut self,
+        registers: &Registers,
+        word_at: impl Fn(u64) -> Option<u64>,
+        space: &impl AddressSpace,
+        mut guide: impl FnMut(&Visit) -> Step,
+        chain: &mut Vec<u64>,
+    ) -> End {
         let length = chain.len();
-        let end = self.walk(Frame::sampled(registers, &word_at, true), space, chain);
+        let end = self.walk(Frame::sampled(registers, &word_at, true), space, &mut guide, chain);
         if end != End::Failed {
             return end;
         }
         // A rule may have needed a register that the shortcuts left behind.
         chain.truncate(length);
-        self.walk(Frame::sampled(registers, &word_at, false), space, chain)
+        self.walk(Frame::sampled(registers, &word_at, false), space, &mut guide, chain)
     }
 
     /// The rules for a range of a binary's offsets, each with the number of bytes that it holds for.
@@ -127,6 +165,7 @@ impl Unwinder {
         &mut self,
         mut frame: Frame<M>,
         space: &impl AddressSpace,
+        guide: &mut impl FnMut(&Visit) -> Step,
         chain: &mut Vec<u64>,
     ) -> End {
         if self.rules.len() > MOST_RULES {
@@ -146,8 +185,19 @@ impl Unwinder {
             let rule = &*self.rules.entry((binary.serial, offset)).or_insert_with(find);
             let is_exact = !frame.is_return_address || matches!(rule, Rule::Signal);
             chain.push(pc.wrapping_add(u64::from(depth > 0 && is_exact)));
-            if let Err(end) = frame.step(rule) {
-                return end;
+            let (registers, is_return_address) = (&frame.registers, frame.is_return_address);
+            match guide(&Visit { depth, binary, offset, registers, is_return_address }) {
+                Step::Native => {
+                    if let Err(end) = frame.step(rule) {
+                        return end;
+                    }
+                }
+                Step::To { pc: 0, .. } => return End::Complete,
+                Step::To { pc, sp, fp } => {
+                    frame.registers.reset(pc, sp, Some(fp));
+                    frame.is_return_address = true;
+                }
+                Step::End(end) => return end,
             }
         }
         End::Failed

@@ -63,6 +63,9 @@ pub struct NameArgs {
     /// Leave inlined functions out, which is quicker
     #[arg(long, help_heading = "Names")]
     no_inline: bool,
+    /// Also show the native frames that run those of Python and Java
+    #[arg(long, help_heading = "Names")]
+    interpreter_frames: bool,
     /// Keep at most this many frames of a stack, innermost first
     #[arg(long, value_name = "N", help_heading = "Names")]
     max_stack: Option<usize>,
@@ -92,6 +95,7 @@ impl NameArgs {
         let options = Options {
             jobs: self.jobs.map_or(0, usize::from),
             inlines: !self.no_inline,
+            interpreter_frames: self.interpreter_frames,
             max_stack: self.max_stack,
             symbols,
             skips_teardown: true,

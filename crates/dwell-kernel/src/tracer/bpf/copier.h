@@ -21,6 +21,11 @@ static __noinline bool COPIER(send_pages)(struct copy_request *request, u64 sp, 
     header->pid = visible_id(task->group_leader);
     header->id = walker->sample.user.id;
     header->time = walker->sample.time;
+    header->hints = request->is_resumed ? 0 : walker->sample.user.hints;
+    header->image = image_of(task);
+    header->thread_pointer = thread_pointer(task);
+    header->tid = visible_id(task);
+    header->switches = task->nvcsw + task->nivcsw;
     header->address = address;
     header->miss = walker->miss;
     __builtin_memset(header->missing_pages, 0, sizeof header->missing_pages);

@@ -4,6 +4,7 @@
 
 #define MAX_WAIT_FRAMES 256
 #define MAX_SAMPLE_FRAMES 1024
+#define MAX_HINTS 2040
 #define MAX_KERNEL_FRAMES 127
 #define MAX_WAIT_KERNEL_FRAMES 64
 #define MAX_COPY_PAGES 256
@@ -22,6 +23,8 @@ enum message_kind {
     MESSAGE_PIECE,
     MESSAGE_LINKS,
     MESSAGE_OBJECT,
+    MESSAGE_HINTS,
+    MESSAGE_FACTS,
     MESSAGE_COMMAND_LINE,
 };
 
@@ -52,6 +55,10 @@ struct rule {
 
 // User space numbers the binaries from BINARY_FIRST on.
 enum binary_number { BINARY_UNKNOWN, BINARY_JIT, BINARY_FIRST };
+
+// The top byte of a binary's number says which language's runtime it holds.
+#define MARK_SHIFT 24
+enum mark { MARK_NONE, MARK_HOTSPOT, MARK_FIRST_PYTHON };
 
 struct chunk_key {
     u32 binary;
@@ -87,6 +94,8 @@ struct stack_header {
     u16 frames;
     u32 is_kernel;
     u64 id;
+    // The id of a MESSAGE_HINTS, STACK_LOST, or 0 without hints.
+    u64 hints;
 };
 
 // Followed by the user frames, then the kernel frames.
@@ -128,6 +137,14 @@ struct copy_header {
     u32 pid;
     u64 id;
     u64 time;
+    // As in a stack's header. Those of a resumed copy go with the frames before it.
+    u64 hints;
+    // Stands for the process from one exec to the next.
+    u64 image;
+    u64 thread_pointer;
+    u32 tid;
+    // How often the thread has left a CPU.
+    u32 switches;
     u64 address;
     struct miss miss;
     u64 missing_pages[MAX_COPY_PAGES / 64];
@@ -148,6 +165,44 @@ struct links {
     u64 id;
     u64 first_address;
     struct frame_record records[MAX_LINKS];
+};
+
+// Runtimes
+
+// Each runtime has its own kinds, and its header says what they carry.
+enum hint_kind {
+    HINT_PYTHON_HOST,
+    HINT_PYTHON_FRAME,
+    HINT_PYTHON_ENTRY,
+    HINT_PYTHON_GIL,
+    HINT_PYTHON_END,
+    HINT_FIRST_OF_HOTSPOT = 16,
+};
+
+struct hint {
+    u64 value;
+    u32 more;
+    u16 depth;
+    u16 kind;
+};
+
+// Followed by the hints.
+struct hints_header {
+    u8 kind;
+    u8 unused[3];
+    u32 pid;
+    u64 id;
+};
+
+enum subject { SUBJECT_PYTHON_CODE, SUBJECT_PYTHON_THREAD, SUBJECT_FIRST_OF_HOTSPOT = 16 };
+
+struct facts_header {
+    u8 kind;
+    u8 subject;
+    u8 unused[6];
+    u32 pid;
+    u32 tid;
+    u64 time;
 };
 
 // Waits

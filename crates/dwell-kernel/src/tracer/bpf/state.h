@@ -1,6 +1,7 @@
 // The settings, what is kept for each thread, and the ring to user space.
 #pragma once
 
+#define SENT_SLOT_BITS 16
 // User space is woken each time this much more is waiting in the ring.
 #define WAKE_UP_SHIFT 18
 
@@ -10,6 +11,7 @@ const volatile u64 ring_bytes;
 const volatile bool with_descendants;
 const volatile bool with_wakers;
 const volatile bool with_command_lines;
+const volatile bool with_runtimes;
 const volatile bool frame_pointers_only;
 const volatile bool filter_cpus;
 const volatile bool filter_cgroups;
@@ -67,6 +69,33 @@ struct {
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } messages SEC(".maps");
+
+// Programs that can interrupt each other on one CPU have a walker each.
+enum walker_slot { WALKER_OF_SCHEDULER, WALKER_OF_SAMPLES, WALKER_OF_BIRTHS, WALKER_OF_EXECS, WALKER_COUNT };
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, WALKER_COUNT);
+    __type(key, u32);
+    __type(value, struct walker);
+} walkers SEC(".maps");
+
+// What user space has heard of lately, each as its id xor a time. One that drops out is merely sent again.
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1 << SENT_SLOT_BITS);
+    __type(key, u32);
+    __type(value, u64);
+} sent_ids SEC(".maps");
+
+static __always_inline struct walker *walker_in(u32 slot) {
+    return bpf_map_lookup_elem(&walkers, &slot);
+}
+
+static __always_inline u64 *sent_slot(u64 id) {
+    u32 index = id >> (64 - SENT_SLOT_BITS);
+    return bpf_map_lookup_elem(&sent_ids, &index);
+}
 
 static __always_inline struct pt_regs *user_registers(struct task_struct *task) {
     return (struct pt_regs *)bpf_task_pt_regs(task);

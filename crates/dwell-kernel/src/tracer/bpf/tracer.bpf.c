@@ -13,6 +13,7 @@
 #include "targets.h"
 
 #include "copy.h"
+#include "runtimes.h"
 #include "user_stack.h"
 
 #include "kernel_stack.h"
@@ -28,7 +29,11 @@ const volatile struct {
     struct links links;
     struct open_wait open_wait;
     struct command_line_header command_line;
+    struct facts_header facts;
     enum message_kind kind;
+    enum mark mark;
+    enum hint_kind hint_kind;
+    enum subject subject;
     enum binary_number binary;
     enum rule_kind rule_kind;
     enum stack_id stack_id;

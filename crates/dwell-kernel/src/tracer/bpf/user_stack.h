@@ -2,19 +2,8 @@
 #pragma once
 
 #define TRAIL_SET_BITS 6
-#define SENT_SLOT_BITS 16
 // A copy from the top has every register. Past this depth it starts at the cursor instead.
 #define RESUME_BYTES (48 << 10)
-
-// Programs that can interrupt each other on one CPU have a walker each.
-enum walker_slot { WALKER_OF_SCHEDULER, WALKER_OF_SAMPLES, WALKER_OF_BIRTHS, WALKER_OF_EXECS, WALKER_COUNT };
-
-struct {
-    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, WALKER_COUNT);
-    __type(key, u32);
-    __type(value, struct walker);
-} walkers SEC(".maps");
 
 // An instruction and a stack pointer do not identify a stack, so each pair has room for two.
 struct trail_set {
@@ -29,23 +18,10 @@ struct {
     __type(value, struct trail_set);
 } trail_sets SEC(".maps");
 
-// The stacks that user space has heard of in this epoch. One that drops out is merely sent again.
-struct {
-    __uint(type, BPF_MAP_TYPE_ARRAY);
-    __uint(max_entries, 1 << SENT_SLOT_BITS);
-    __type(key, u32);
-    __type(value, u64);
-} sent_stacks SEC(".maps");
-
-static __always_inline struct walker *walker_in(u32 slot) {
-    return bpf_map_lookup_elem(&walkers, &slot);
-}
-
 // Tells user space the frames behind the id of the walker's stack, unless it knows them.
 static __always_inline bool define_stack(struct walker *walker) {
     struct stack_header *stack = &walker->sample.user;
-    u32 index = stack->id >> (64 - SENT_SLOT_BITS);
-    u64 *sent = bpf_map_lookup_elem(&sent_stacks, &index);
+    u64 *sent = sent_slot(stack->id);
     u64 mark = stack->id ^ epoch, frames = opaque(stack->frames);
     if (!sent || frames > MAX_SAMPLE_FRAMES) return false;
     if (*sent == mark) return true;
@@ -89,6 +65,10 @@ __noinline int walk_user_stack(u32 slot) {
         return 0;
     }
     take_top_registers(walker, regs);
+    walker->slot = slot;
+    walker->restart = RESTART_BY_SIZE;
+    walker->python = MARK_NONE;
+    drop_hints(walker);
     // Without the binaries' numbers, only the space tells apart two programs at one address.
     walk_stack(walker, pc, frame_pointers_only ? walker->space : image_of(task));
     if (stack->end == END_FAILED) {
@@ -98,10 +78,18 @@ __noinline int walk_user_stack(u32 slot) {
         // A page that could not be read is not on the trail.
         walker->trail.span_count = MAX_SPANS + 1;
     }
-    bool goes_on = stack->end == END_TOO_DEEP && walker->max_frames == MAX_SAMPLE_FRAMES;
+    add_runtime_frames(walker, task);
+    if (walker->hint_count) {
+        stack->hints = define_hints(walker, task);
+        stack->id = mix(stack->id ^ stack->hints) & ~1ULL;
+        walker->trail.span_count = MAX_SPANS + 1;
+    }
+    bool may_resume = walker->restart != RESTART_AT_TOP;
+    bool goes_on = stack->end == END_TOO_DEEP && walker->max_frames == MAX_SAMPLE_FRAMES && may_resume;
     if (stack->end != END_COPIED && !goes_on) return 0;
 
-    struct copy_request request = {walker, task, .is_resumed = goes_on || walker->cursor.sp - walker->top_sp > RESUME_BYTES};
+    bool is_far = walker->restart == RESTART_AT_CURSOR || walker->cursor.sp - walker->top_sp > RESUME_BYTES;
+    struct copy_request request = {walker, task, .is_resumed = goes_on || (may_resume && is_far)};
     u16 walked = stack->frames;
     if (!walker->miss.address) walker->miss.file = 0;
     if (!request.is_resumed) rewind_cursor(walker, pc);

@@ -1,7 +1,7 @@
 // Walks a user stack by the rules that user space has loaded.
 //
 // The tests compile this file for user space too, so it takes from the kernel only bpf_loop,
-// bpf_probe_read_user and the two functions declared below.
+// bpf_probe_read_user and the functions declared below.
 #pragma once
 
 #define STACK_PAGE 4096
@@ -61,12 +61,22 @@ struct trail {
     struct span spans[MAX_SPANS];
 };
 
+// Where a copy begins, if the walk needs one.
+enum restart { RESTART_BY_SIZE, RESTART_AT_CURSOR, RESTART_AT_TOP };
+
 struct walker {
     // Here and not on the BPF stack, which spares the verifier from tracking them.
     struct cursor cursor;
     u64 top_sp, top_fp, top_link;
     u64 space;
+    // A runtime raises it, since its frames may take several native ones each.
     u32 max_frames;
+    u8 slot;
+    u8 restart;
+    // The mark of the first Python binary on the stack.
+    u8 python;
+    u32 hint_count;
+    u64 hint_hash;
     struct miss miss;
     // The rule that was used last, which recursion uses again.
     u64 last_address;
@@ -91,6 +101,11 @@ struct walk {
 static bool find_mapping(struct walker *walker, u64 address);
 // Sets `walker->last_rule` from the binary of that mapping, or returns false if it has no such chunk.
 static bool find_loaded_rule(struct walker *walker, u64 offset);
+
+// Sees each frame in a marked binary or in generated code. Gives VISIT_NATIVE to leave it to the
+// rules. Else it has kept the frame and moved the cursor, and gives what walk_frame would.
+#define VISIT_NATIVE (-1)
+static long visit_runtime_frame(struct walker *walker, u64 depth);
 
 static __always_inline u64 mix(u64 word) {
     word = (word ^ (word >> 32)) * 0x9e3779b97f4a7c15ULL;
@@ -224,23 +239,28 @@ static __always_inline long step_native(struct walker *walker, struct rule rule)
     return cursor->pc || !cursor->is_return_address ? 0 : end_walk(walker, END_COMPLETE);
 }
 
+// Readers look every caller up one byte early, which an address that no call precedes must make up for.
+static __always_inline void keep_frame(struct walker *walker, u64 depth, bool is_exact) {
+    struct stack_header *stack = &walker->sample.user;
+    walker->frames[depth & (MAX_SAMPLE_FRAMES - 1)] = walker->cursor.pc + (depth && is_exact);
+    stack->frames = depth + 1;
+    stack->id = mix(stack->id ^ walker->cursor.pc) + walker->mapping.binary;
+}
+
 // Records the frame at the cursor and moves to its caller. A callback of bpf_loop.
 static long walk_frame(u64 depth, struct walk *walk) {
     struct walker *walker = walk->walker;
     struct cursor *cursor = &walker->cursor;
-    struct stack_header *stack = &walker->sample.user;
-    if (depth >= MAX_SAMPLE_FRAMES) return 1;
+    if (depth >= walker->max_frames) return 1;
     // A call can be the last instruction of its function.
     if (!find_rule(walker, cursor->pc - cursor->is_return_address)) return end_walk(walker, END_FAILED);
+    if (walker->mapping.binary >> MARK_SHIFT || walker->mapping.binary == BINARY_JIT) {
+        long verdict = visit_runtime_frame(walker, depth);
+        if (verdict != VISIT_NATIVE) return verdict != 0;
+    }
     struct rule rule = walker->last_rule;
     if (rule.kind == RULE_NEEDS_COPY) return end_walk(walker, END_COPIED);
-
-    // Readers look every caller up one byte early, which an address that no call precedes must
-    // make up for.
-    bool is_exact = !cursor->is_return_address || rule.kind == RULE_SIGNAL;
-    walker->frames[depth] = cursor->pc + (depth && is_exact);
-    stack->frames = depth + 1;
-    stack->id = mix(stack->id ^ cursor->pc) + walker->mapping.binary;
+    keep_frame(walker, depth, !cursor->is_return_address || rule.kind == RULE_SIGNAL);
     if (rule.kind == RULE_OUTERMOST) return end_walk(walker, END_COMPLETE);
     return step_native(walker, rule);
 }
@@ -262,7 +282,7 @@ static __always_inline void walk_stack(struct walker *walker, u64 pc, u64 seed) 
     walker->trail.uses_fp = walker->trail.uses_link = false;
     walker->sample.user.id = seed;
     walker->sample.user.end = END_TOO_DEEP;
-    bpf_loop(walker->max_frames, walk_frame, &walk, 0);
+    bpf_loop(MAX_SAMPLE_FRAMES, walk_frame, &walk, 0);
     walker->sample.user.id = mix(walker->sample.user.id ^ walker->sample.user.end) & ~1ULL;
 }
 

@@ -56,6 +56,10 @@ static bool find_loaded_rule(struct walker *walker, u64 offset) {
     return false;
 }
 
+static long visit_runtime_frame(struct walker *walker, u64 depth) {
+    return VISIT_NATIVE;
+}
+
 int main(void) {
     static struct walker walker = {.max_frames = MAX_SAMPLE_FRAMES};
     static struct trail trails[4096];

@@ -55,6 +55,10 @@ pub struct Args {
     #[arg(long)]
     keep_stacks: bool,
 
+    /// Record native frames alone, and none of Python or Java
+    #[arg(long)]
+    no_runtime_frames: bool,
+
     /// Also record where threads wait, as the events offcpu-time and preempted-time
     #[arg(long)]
     off_cpu: bool,
@@ -256,6 +260,7 @@ impl Args {
             only: self.all_user.then_some(Level::User).or(self.all_kernel.then_some(Level::Kernel)),
             call_graph,
             keep_stacks: self.keep_stacks,
+            no_runtime_frames: self.no_runtime_frames,
             no_inherit: self.no_inherit,
             sample_cpu: self.sample_cpu,
             sample_address: self.data,

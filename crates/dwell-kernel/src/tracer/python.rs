@@ -1,0 +1,11 @@
+//! What the programs are told of CPython.
+
+use super::skel::TracerSkel;
+
+pub struct Tables {}
+
+impl Tables {
+    pub(super) fn of(_skeleton: &TracerSkel) -> libbpf_rs::Result<Self> {
+        Ok(Self {})
+    }
+}
