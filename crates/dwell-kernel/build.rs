@@ -66,6 +66,11 @@ fn derive_casts(skeleton: &Path) -> io::Result<()> {
             text = text.replace(&start, &format!("#[derive({traits})] {start}"));
         }
     }
+    // Those of the runtimes go both ways.
+    for start in ["pub struct hotspot_", "pub struct python_"] {
+        let traits = "zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable";
+        text = text.replace(start, &format!("#[derive({traits})] {start}"));
+    }
     fs::write(skeleton, text)
 }
 
