@@ -54,6 +54,9 @@ pub(crate) fn hide_machinery(table: &FrameTable, ids: &mut Vec<FrameId>, address
         .map(|index| image(index).id)
         .collect();
     own.dedup();
+    // A stripped interpreter names few functions, and those must not get the time of the others.
+    let is_named = |index: usize| table.frame(ids[index]).symbol.is_some();
+    let tells = (0..first).find(|&index| own.contains(&image(index).id)).is_some_and(is_named);
     let is_shown = |index: usize| {
         if roles[index].is_some() {
             return true;
@@ -66,7 +69,7 @@ pub(crate) fn hide_machinery(table: &FrameTable, ids: &mut Vec<FrameId>, address
         }
         index > last
             || !own.contains(&image(index).id)
-            || index < first && !is_generated && table.frame(ids[index]).symbol.is_some()
+            || index < first && tells && !is_generated && is_named(index)
     };
     let shown: Vec<_> = (0..ids.len()).map(is_shown).collect();
     let mut verdicts = shown.iter().chain(&shown).copied();
