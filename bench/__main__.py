@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import annotating, causes, converting, reading, recording, switching
+from . import annotating, causes, converting, reading, recording, runtimes, switching
 from .harness import Bench, Failure
 
 USUAL: list[Callable[[Bench], None]] = [
@@ -37,6 +37,7 @@ USUAL: list[Callable[[Bench], None]] = [
     switching.bystanders,
     switching.deep,
     switching.stalled,
+    runtimes.python,
     causes.wakers,
     causes.why,
 ]
