@@ -22,6 +22,11 @@ pub use self::remarks::Remarks;
 pub use self::unseen::Unseen;
 use crate::stream::{End, Event, Fields, Frame, Kind};
 
+/// For the fuzz targets.
+pub mod fuzz {
+    pub use super::python::fuzz as python;
+}
+
 /// Past this many, binaries are looked at anew.
 const MOST_BINARIES: usize = 1 << 15;
 

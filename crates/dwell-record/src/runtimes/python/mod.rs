@@ -2,6 +2,7 @@
 
 mod builds;
 mod code;
+mod fuzzing;
 mod lines;
 mod live;
 mod objects;
@@ -21,6 +22,7 @@ use hashbrown::HashMap;
 use zerocopy::IntoBytes;
 
 use self::code::Code;
+pub use self::fuzzing::fuzz;
 use self::placing::{Host, Run};
 use self::sources::Sources;
 use super::memory::Live;

@@ -1,0 +1,3 @@
+//! The frames of languages, compared with what each runtime says of itself.
+
+mod python;
