@@ -2,18 +2,22 @@
 //!
 //! The first opens binaries while their processes live. The second runs all later stages.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::budget::{Budget, Charge};
+use crate::gate::Gate;
 use crate::order::Order;
 use crate::sink::Sink;
 use crate::sources::binaries::Binaries;
 use crate::sources::{self, Pass};
 use crate::stacks::Stacks;
-use crate::stream::{Event, Kind};
+use crate::stream::{Event, Kind, Reporter};
 use crate::tasks::Follower;
+use crate::triggers::Triggers;
 use crate::waits::Waits;
 use crate::{Error, join};
 
@@ -27,6 +31,8 @@ pub struct Stages {
     pub order: Order,
     pub tasks: Follower,
     pub stacks: Stacks,
+    pub gate: Gate,
+    pub triggers: Option<Triggers>,
     pub waits: Waits,
     pub sink: Box<dyn Sink>,
 }
@@ -38,15 +44,20 @@ impl Stages {
         self.resolve(&mut existing);
         // The table stands for these now.
         existing.retain(|event| !matches!(event.kind, Kind::Task(_)));
-        self.sink.write(&existing, 0)?;
-        self.sink.start(&self.tasks.table)
+        let changes = self.tasks.table.describe().into_iter();
+        existing.extend(changes.map(|it| Kind::Task((Reporter::default(), it).into()).at(0)));
+        self.sink.start(existing)
     }
 
     pub fn take(&mut self, events: Vec<Event>, horizon: u64) -> Result<(), Error> {
         let mut events = self.order.release(events, horizon);
         self.tasks.follow(&mut events);
         self.resolve(&mut events);
-        self.sink.write(&self.waits.book(events), horizon)
+        self.gate.filter(&mut events);
+        if let Some(triggers) = &mut self.triggers {
+            triggers.watch(&mut events, &self.tasks.table);
+        }
+        self.sink.write(self.waits.book(events), horizon)
     }
 
     /// What the runtimes find out meanwhile, such as the names of threads, joins the stream.
@@ -62,6 +73,7 @@ impl Stages {
 
 pub struct Pipeline {
     pub budget: Budget,
+    written: Arc<AtomicU64>,
     passes: Sender<(Pass, Charge)>,
     binaries: JoinHandle<Binaries>,
     stages: JoinHandle<Result<Stages, Error>>,
@@ -76,9 +88,12 @@ impl Pipeline {
         }
         let (passes, unidentified) = channel();
         let (forward, identified) = channel::<Vec<(Pass, Charge)>>();
+        let written = Arc::<AtomicU64>::default();
+        let bytes = written.clone();
         let stages = thread::spawn(move || {
             for (pass, _charge) in identified.into_iter().flatten() {
                 stages.take(pass.events, pass.horizon)?;
+                bytes.store(stages.sink.bytes_written(), Ordering::Relaxed);
             }
             Ok(stages)
         });
@@ -89,12 +104,16 @@ impl Pipeline {
             });
             binaries
         });
-        Self { budget: Budget::default(), passes, binaries, stages }
+        Self { budget: Budget::default(), written, passes, binaries, stages }
     }
 
     /// Whether writing has failed, or a thread has panicked.
     pub fn has_stopped(&self) -> bool {
         self.stages.is_finished()
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.written.load(Ordering::Relaxed)
     }
 
     /// Never blocks: the sources keep to the budget.
@@ -118,7 +137,7 @@ fn identify_all(
 ) {
     let (mut bundle, mut last_sent) = (Vec::new(), Instant::now());
     for (mut pass, charge) in passes {
-        let is_urgent = pass.teaches || charge.bytes() > SMALL_PASS_BYTES;
+        let is_urgent = pass.teaches || pass.is_awaited || charge.bytes() > SMALL_PASS_BYTES;
         sources::identify(binaries, &mut pass);
         bundle.push((pass, charge));
         if is_urgent || last_sent.elapsed() >= BUNDLE_INTERVAL {

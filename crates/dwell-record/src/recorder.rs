@@ -1,40 +1,38 @@
-//! Sets the stages up, and drains the sources until the recording ends.
+//! Sets the stages up, and takes them down again.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use dwell_kernel::event::Sysfs;
-use dwell_kernel::target::{Lifetime, Target, Wake};
+use dwell_kernel::event::{EventSpec, Sysfs};
+use dwell_kernel::target::{Lifetime, Target};
 use dwell_symbols::{Cache, Library};
 use dwell_tasks::Tasks;
 
+use crate::driver::Driver;
+use crate::gate::Gate;
 use crate::order::Order;
 use crate::pipeline::{Pipeline, Stages};
 use crate::plan::{self, Plan, Shape};
 use crate::runtimes::{Runtimes, Unseen};
-use crate::sink::{FileSink, Remedies, header};
+use crate::sink::{Blueprint, Remedies, header};
 use crate::sources::binaries::{Binaries, Keeper};
-use crate::sources::{self, Attached, Sources};
+use crate::sources::{self, Attached, Cadence};
 use crate::stacks::{RuleStore, Stacks};
 use crate::tasks::Follower;
+use crate::triggers::{Function, Triggers};
 use crate::waits::Waits;
-use crate::{Error, Notify, Options, Output, Summary};
+use crate::{Destination, Ending, Error, Notify, Options, Requests, nanoseconds};
 
-/// The longest that a record waits in a ring.
-const PASS_INTERVAL: Duration = Duration::from_millis(100);
-/// Binaries must be opened while their process lives. To be woken for each record would cost the
-/// target an interrupt each time, so we glance at the rings, and more often for a spell after one.
-const CALM_GLANCE: Duration = Duration::from_millis(10);
-const LIVELY_GLANCE: Duration = Duration::from_millis(4);
-const LIVELY_SPELL: Duration = Duration::from_millis(200);
+/// A snapshot begins at a checkpoint, so a window has about so many, within these bounds.
+const CHECKPOINTS_IN_WINDOW: u32 = 8;
+const RING_INTERVALS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 /// A recording that is ready to start: its events are open, and its header is written.
 pub struct Recorder {
-    sources: Sources,
+    driver: Driver,
     binaries: Binaries,
     stages: Stages,
-    output: Output,
-    delay: Duration,
+    events: Vec<EventSpec>,
 }
 
 impl Recorder {
@@ -43,14 +41,17 @@ impl Recorder {
         options: &Options,
         target: &Target,
         command: Option<u32>,
-        output: Output,
+        destination: Destination,
+        requests: Requests,
         notify: Notify,
     ) -> Result<Self, Error> {
         let sysfs = Sysfs::host();
         let host = sources::examine(options, &sysfs, notify)?;
         let mut plan = Plan::new(options, target, &host, notify)?;
+        let (window, every) = (destination.window(), destination.files().and_then(|it| it.every));
+        let cadence = window.map_or_else(Cadence::default, |window| cadence(window, options));
         let Attached { sources, mut existing, mut rules, bpf_ring_bytes } =
-            sources::attach(&mut plan, options, target, command, &host, notify)?;
+            sources::attach(&mut plan, options, target, command, &host, cadence, notify)?;
         let shapes = plan.shapes();
 
         let recording_id = header::new_recording_id()?;
@@ -59,104 +60,93 @@ impl Recorder {
         let (ring_bytes, rings_shrunk) = sources.ring_size();
         let (stack_bytes, lacks_bpf, has_edges) =
             (plan.stack_bytes(), !host.has_bpf, options.wakers.is_some());
-        let remedies = Remedies {
-            ring_bytes,
-            rings_shrunk,
-            bpf_ring_bytes,
-            stack_bytes,
-            lacks_bpf,
-            has_edges,
-        };
-        let file =
-            output.file().map_err(|cause| Error::io(format!("write {}", output.name), cause))?;
-        let sampled = sources.events().iter().cloned().zip(shapes.clone()).collect();
-        let sink = FileSink::create(
-            (output.name.clone(), file, output.is_pipe()),
-            sampled,
+        let blueprint = Blueprint {
+            sampled: sources.events().iter().cloned().zip(shapes.clone()).collect(),
             features,
-            options,
-            remedies,
-        )?;
+            layout: options.off_cpu.map(|off_cpu| off_cpu.layout),
+            zstd_level: options.zstd_level,
+            clock: options.clock,
+            remedies: Remedies {
+                ring_bytes,
+                rings_shrunk,
+                bpf_ring_bytes,
+                stack_bytes,
+                lacks_bpf,
+                has_edges,
+            },
+        };
+        let is_continuous = !matches!(destination, Destination::File(_));
+        let (sink, output) = destination.open(blueprint, existing.read_at.0, &requests.remote)?;
 
         let library = Arc::new(Library::new(dwell_symbols::Options::default()));
         let unwinds = rules.is_some() || shapes.iter().any(Shape::unwinds);
         let cache = Cache::from_environment().filter(|_| !options.no_cache);
-        let keeper = cache.map(|cache| {
+        let keeper = cache.clone().map(|cache| {
             Keeper::start(cache, recording_id, sources::samples_kernel(&plan, options))
         });
         let mut binaries = Binaries::new(unwinds.then(|| library.clone()), keeper);
-        let threshold =
-            options.off_cpu.map_or(0, |it| it.threshold.as_nanos().try_into().unwrap_or(u64::MAX));
+        binaries.is_continuous = is_continuous;
         let tables = rules.as_mut().and_then(|rules| rules.runtimes.take());
         let runtimes = Runtimes::new(tables, plan::why_native(options, &host).map(Unseen::new));
         let rules = rules.map(|rules| Box::new(rules) as Box<dyn RuleStore>);
+        let mut tasks = Follower::new(
+            Tasks::live(library),
+            shapes.iter().map(Shape::unwinds).collect(),
+            target.is_system_wide(),
+        );
+        let triggers = options.trigger.as_ref().zip(window).map(|(trigger, window)| {
+            tasks.long_wait = nanoseconds(trigger.wait);
+            let function =
+                trigger.function.clone().map(|it| Function::new(it, cache, recording_id));
+            Triggers::new(trigger, window, function, requests.remote.clone())
+        });
         let mut stages = Stages {
             order: Order::new(sources.duplicates()),
-            tasks: Follower::new(
-                Tasks::live(library),
-                shapes.iter().map(Shape::unwinds).collect(),
-                target.is_system_wide(),
-            ),
+            tasks,
             stacks: Stacks::new(shapes, rules, runtimes, plan::follows_frame_pointers(options)),
-            waits: Waits::new(threshold, has_edges),
-            sink: Box::new(sink),
+            gate: Gate::new(options.delay.is_zero()),
+            triggers,
+            waits: Waits::new(options.off_cpu.map_or(0, |it| nanoseconds(it.threshold)), has_edges),
+            sink,
         };
         sources::identify(&mut binaries, &mut existing);
         stages.start(existing.events)?;
-        Ok(Self { sources, binaries, stages, output, delay: options.delay })
+        let (delay, max_size) = (options.delay, options.max_size);
+        let driver = Driver { sources, requests, output, delay, every, max_size };
+        Ok(Self { driver, binaries, stages, events: plan.sampled })
     }
 
-    /// Starts the command, if there is one, and records until `lifetime` ends or writing fails.
-    pub fn run(self, lifetime: &mut Lifetime) -> Result<Summary, Error> {
-        let Self { mut sources, binaries, stages, output, delay } = self;
+    /// The sampled ones, as they were opened.
+    pub fn events(&self) -> &[EventSpec] {
+        &self.events
+    }
+
+    /// Starts the command, if there is one, and records until `lifetime` ends, a stop is asked for
+    /// or writing fails.
+    pub fn run(self, lifetime: &mut Lifetime, notify: Notify) -> Result<Ending, Error> {
+        let Self { mut driver, binaries, stages, .. } = self;
         let pipeline = Pipeline::start(binaries, stages);
-        let recorded = record(&mut sources, lifetime, output, delay, &pipeline);
-        let finished =
-            sources.finish(&pipeline.budget, |pass| pipeline.send(pass), || pipeline.has_stopped());
+        let was_stopped = driver.record(lifetime, &pipeline, notify);
+        let finished = driver.finish(&pipeline);
 
         // Even after a failure, what was recorded gets its names.
         let (binaries, stages) = pipeline.finish();
-        let summary = stages.and_then(|stages| stages.sink.finish(&binaries.build_ids()));
+        let ending = stages.and_then(|Stages { sink, triggers, .. }| {
+            let warnings = triggers.iter().filter_map(Triggers::warning).collect();
+            sink.finish().map(|ending| Ending { warnings, ..ending })
+        });
         let warnings = binaries.finish();
-        recorded.and(finished)?;
-        summary.map(|mut summary| {
-            summary.warnings = warnings;
-            summary
-        })
+        let was_stopped = was_stopped.and_then(|was_stopped| finished.map(|()| was_stopped))?;
+        let mut ending = Ending { was_stopped, ..ending? };
+        ending.warnings.extend(warnings);
+        Ok(ending)
     }
 }
 
-fn record(
-    sources: &mut Sources,
-    lifetime: &mut Lifetime,
-    output: Output,
-    delay: Duration,
-    pipeline: &Pipeline,
-) -> Result<(), Error> {
-    let (budget, send) = (&pipeline.budget, |pass| pipeline.send(pass));
-    let mut waiting_since = (!delay.is_zero()).then(Instant::now);
-    if waiting_since.is_none() {
-        sources.start(budget, send)?;
-    }
-    lifetime.start()?;
-    output.publish()?;
-    let (mut last_pass, mut last_change) = (Instant::now(), Instant::now());
-    while !pipeline.has_stopped() {
-        if waiting_since.take_if(|since| since.elapsed() >= delay).is_some() {
-            sources.start(budget, send)?;
-        }
-        let glance = if last_change.elapsed() < LIVELY_SPELL { LIVELY_GLANCE } else { CALM_GLANCE };
-        // Without room, the rings stay full, and would wake us at once.
-        let wake = if budget.has_room() { sources.descriptors() } else { Vec::new() };
-        match lifetime.wait_or_wake(Some(glance), &wake) {
-            Wake::Ended(_) => break,
-            _ if !budget.has_room_for_tracking() => continue,
-            _ if sources.have_changes() => last_change = Instant::now(),
-            Wake::TimedOut if last_pass.elapsed() < PASS_INTERVAL => continue,
-            _ => {}
-        }
-        last_pass = Instant::now();
-        sources.collect(budget, send)?;
-    }
-    Ok(())
+fn cadence(window: Duration, options: &Options) -> Cadence {
+    let interval = (window / CHECKPOINTS_IN_WINDOW).clamp(RING_INTERVALS[0], RING_INTERVALS[1]);
+    // A ring has no use for the kernel frames of an open wait, but a trigger may name one of them.
+    let trigger = options.trigger.as_ref().map(|trigger| trigger.wait);
+    let long_wait = trigger.map_or(interval, |wait| wait.min(interval));
+    Cadence { interval, long_wait, framed_wait: trigger.unwrap_or_default(), feeds_ring: true }
 }

@@ -6,7 +6,7 @@ use dwell_format::Attr;
 use dwell_format::attr::{field, flag, kind};
 use dwell_format::record::{FileId, Mmap, Task, misc};
 use dwell_kernel::tracer::{self, CopyStart, Piece, StackCopy, StackEnd, StackId, Walked};
-use dwell_symbols::{Library, Options};
+use dwell_symbols::{FileNote, Library, Miss, Options, Seen};
 use dwell_tasks::{Change, Tasks};
 
 use crate::plan::Shape;
@@ -145,5 +145,23 @@ pub fn ended(wait: tracer::Wait) -> Event {
 pub fn checkpoint(at: u64, cuts: bool, totals: &[tracer::Wait], open: &[tracer::Wait]) -> Event {
     let totals = totals.iter().copied().map(Wait::from).collect();
     let open = open.iter().map(|&wait| (wait.into(), Vec::new())).collect();
-    Kind::Checkpoint(Checkpoint { at, cuts, totals, open }.into()).at(at)
+    Kind::Checkpoint(Checkpoint { at, cuts, totals, open, ..Checkpoint::default() }.into()).at(at)
+}
+
+/// A checkpoint that lists every open wait, and at which a file may begin.
+pub fn seam(at: u64, open: &[tracer::Wait], change: impl FnOnce(&mut Checkpoint)) -> Event {
+    let mut event = checkpoint(at, false, &[], open);
+    if let Kind::Checkpoint(checkpoint) = &mut event.kind {
+        (checkpoint.is_seam, checkpoint.lists_before) = (true, u64::MAX);
+        change(checkpoint);
+    }
+    event
+}
+
+/// The note that goes before a [`map`] of this path.
+pub fn note_of(path: &str) -> Event {
+    let seen = Seen::Missed { cause: Miss::Gone, mapped_at: std::time::UNIX_EPOCH };
+    let mut notes = Vec::new();
+    FileNote { path: path.into(), inode: 0, build_id: Vec::new(), seen }.encode(&mut notes);
+    Kind::Notes(notes).at(0)
 }

@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 
 use dwell_format::notes::RuntimeFrame;
 use dwell_format::record::Record;
 use dwell_format::wakes::Target;
 use dwell_kernel::tracer::{self, CommandLine, Facts, Hints, Losses, Object, StackCopy, Walked};
 use dwell_tasks::{Change, Space};
+
+use crate::{Kept, Snapshot};
 
 pub struct Event {
     /// On the recording's clock. 0 for what has no time, which puts it first.
@@ -94,10 +97,12 @@ pub enum Fields {
     Walked(Box<tracer::Sample>),
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Wait {
     pub measured: tracer::Wait,
     pub object: Option<Object>,
+    /// The maps of its time, from `tasks` to `triggers`, if it is long enough for a trigger.
+    pub space: Option<Arc<Space>>,
     /// These three come from `stacks`.
     pub user: Option<Arc<Stack>>,
     pub kernel: Option<Arc<Stack>>,
@@ -123,7 +128,7 @@ pub enum Frame {
     Foreign(u64),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stack {
     /// Stands for these frames in this code, among the stacks of waits.
     pub key: u64,
@@ -190,17 +195,83 @@ pub enum Loss {
     RulesRefused(String),
     /// Each reason so far for which a program has none of its language's frames.
     RuntimesRefused(Vec<String>),
+    /// Waits are enabled again, after a pause.
+    Paused,
+    /// A snapshot holds fewer nanoseconds than it should, for want of more bytes of memory.
+    WindowShortened {
+        held: u64,
+        wanted: u64,
+        memory: usize,
+    },
 }
 
-/// An instant at which the totals are flushed and the open waits are looked at.
+impl Loss {
+    /// Whether later files of the same recording must know of it too.
+    pub fn outlasts_its_file(&self) -> bool {
+        matches!(
+            self,
+            Self::Tracer(_)
+                | Self::RunningTime { .. }
+                | Self::ChildrenLeftOut(_)
+                | Self::ProcessesRefused(_)
+                | Self::MapsHidden(_)
+                | Self::LateCpu(_)
+                | Self::RulesRefused(_)
+                | Self::RuntimesRefused(_)
+        )
+    }
+
+    /// Of two that tell how things stand, whether this one makes `older` obsolete.
+    pub fn replaces(&self, older: &Self) -> bool {
+        match self {
+            Self::LateCpu(_) => self == older,
+            _ => std::mem::discriminant(self) == std::mem::discriminant(older),
+        }
+    }
+}
+
+/// An instant at which the totals are flushed and the open waits are looked at. In the stream it
+/// stands exactly at that time, but for the last one, which comes after everything.
 #[derive(Default)]
 pub struct Checkpoint {
     pub at: u64,
     /// Whether every open wait is split here, so that what came before stands alone and a sink
     /// may start afresh. The last checkpoint cuts.
     pub cuts: bool,
+    pub is_last: bool,
+    /// Whether a file or a span may begin here, so that a wait across it must stay out of totals.
+    pub is_seam: bool,
+    /// Waits count from here on, or cease to.
+    pub enables: Option<bool>,
+    pub asks: Vec<Ask>,
     /// The kernel's, since the previous checkpoint.
     pub totals: Vec<Wait>,
-    /// All that are open if it cuts, else the long ones. With kernel frames that have no id.
+    /// Those that began before `lists_before`, each with the kernel frames that have no id.
     pub open: Vec<(Wait, Vec<u64>)>,
+    pub lists_before: u64,
+    /// From `triggers`: a ring must not drop what came after this time.
+    pub keeps_from: Option<u64>,
+    /// For the names that a file which ends here needs.
+    pub kept: Kept,
+}
+
+/// What a checkpoint is made for, besides the routine. It then lists every open wait.
+pub enum Ask {
+    /// The end of a part of a series, or a file of a ring's window. Whoever waits for that has the
+    /// other end of `_done`.
+    File {
+        _done: Option<Sender<()>>,
+    },
+    Snapshot(Sender<Snapshot>),
+    /// `triggers` has something to add to it.
+    Look,
+    /// A file of a ring's window, which reaches back to `since` at least.
+    Triggered {
+        reason: String,
+        since: u64,
+    },
+}
+
+impl Ask {
+    pub const FILE: Self = Self::File { _done: None };
 }

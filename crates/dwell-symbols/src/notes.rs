@@ -78,7 +78,7 @@ impl FileNote {
         Note { kind: kind::FILE, version: VERSION, payload: &payload }.encode(out);
     }
 
-    pub(crate) fn parse(mut payload: &[u8]) -> Option<Self> {
+    pub fn parse(mut payload: &[u8]) -> Option<Self> {
         let fields = &mut payload;
         let inode = u64::from_le_bytes(take(fields)?);
         let seen = match take(fields)? {
@@ -110,7 +110,7 @@ impl JitNote {
         Note { kind: kind::JIT, version: VERSION, payload: &fields.concat() }.encode(out);
     }
 
-    pub(crate) fn parse(mut payload: &[u8]) -> Option<Self> {
+    pub fn parse(mut payload: &[u8]) -> Option<Self> {
         let fields = &mut payload;
         Some(Self {
             pid: i32::from_le_bytes(take(fields)?),

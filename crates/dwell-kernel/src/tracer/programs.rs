@@ -35,6 +35,22 @@ pub struct Losses {
     pub unplaced_time: [u64; State::ALL.len()],
 }
 
+impl Losses {
+    /// What has been added to the counts of an earlier time.
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            unfollowed_threads: self.unfollowed_threads - earlier.unfollowed_threads,
+            samples: self.samples - earlier.samples,
+            estimated_waits: self.estimated_waits - earlier.estimated_waits,
+            estimated_time: self.estimated_time - earlier.estimated_time,
+            summed_waits: self.summed_waits - earlier.summed_waits,
+            unplaced_time: std::array::from_fn(|state| {
+                self.unplaced_time[state] - earlier.unplaced_time[state]
+            }),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Inbox {
     messages: Vec<Message>,

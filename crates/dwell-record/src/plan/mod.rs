@@ -155,12 +155,14 @@ impl Plan {
         whom: impl FnOnce() -> Result<(Scope, Vec<u64>), Error>,
     ) -> Result<Option<Settings>, Error> {
         let first = &self.plain[0];
+        // A wait in a total could trigger nothing.
+        let trigger = options.trigger.as_ref().map_or(std::time::Duration::MAX, |it| it.wait);
         let waits = options.off_cpu.map(|off_cpu| {
             whom().map(|(scope, cgroup_ids)| WaitSettings {
                 scope,
                 cpus: target.cpus.clone(),
                 cgroup_ids,
-                threshold: off_cpu.threshold,
+                threshold: off_cpu.threshold.min(trigger),
                 key_by_cpu: first.samples(field::CPU),
                 wakers: options.wakers.is_some(),
                 command_lines: options.wakers.is_some_and(|wakers| wakers.command_lines),

@@ -23,7 +23,7 @@ pub struct Options {
     pub all_cgroups: bool,
     pub switch_events: bool,
     pub clock: Clock,
-    /// How long after the start sampling begins.
+    /// How long after the start sampling begins, unless it is enabled earlier.
     pub delay: Duration,
     /// The size of each CPU's ring of samples: a power of two, and at least a page.
     pub ring_bytes: Option<usize>,
@@ -37,6 +37,10 @@ pub struct Options {
     pub wakers: Option<WakerOptions>,
     /// Give each thread a timer of its own, even where one for each CPU would serve.
     pub thread_timers: bool,
+    /// Only beside `off_cpu`, for a ring with files.
+    pub trigger: Option<Trigger>,
+    /// The recording stops once its files have this many bytes together.
+    pub max_size: Option<u64>,
     /// dwell's own arguments, for the header.
     pub command_line: Vec<String>,
 }
@@ -45,6 +49,16 @@ pub struct Options {
 pub struct OffCpuOptions {
     pub threshold: Duration,
     pub layout: Layout,
+}
+
+/// A wait that has a snapshot written.
+#[derive(Clone, Debug)]
+pub struct Trigger {
+    pub wait: Duration,
+    /// It must be on the wait's stack.
+    pub function: Option<String>,
+    /// The least time from one to the next. `None` for the ring's window.
+    pub interval: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -2,22 +2,23 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use dwell_format::features::BuildIdEntry;
-use dwell_format::notes::{Gaps, OpenWait};
-use dwell_format::record::{Body, Trailer};
+use dwell_format::notes::{self, Gaps, Note, OpenWait};
+use dwell_format::record::{Body, Trailer, records};
 use dwell_format::{Features, WriteOptions, Writer, offcpu, wakes};
 use dwell_kernel::tracer::{self, StackId, State};
-use dwell_tasks::Tasks;
+use dwell_tasks::Change;
 use hashbrown::HashSet;
 
+use super::build_ids::BuildIds;
 use super::encode::Chains;
 use super::ledger::Ledger;
-use super::{Remedies, Sink, Summary};
+use super::{Blueprint, Sink, Summary};
 use crate::plan::Shape;
 use crate::stream::{End, Event, Kind, Loss, Reporter, Stack, Wait};
-use crate::{Error, Options};
+use crate::{Ending, Error};
 
 /// The kernel stamps a record a moment before we can see it. Rounds this far apart leave room.
 const ROUND_INTERVAL: Duration = Duration::from_millis(50);
@@ -38,6 +39,9 @@ pub struct FileSink {
     wait_events: Option<[dwell_format::Event; 2]>,
     edges: Option<wakes::Encoder>,
     chains: Chains,
+    build_ids: BuildIds,
+    /// The hashes of the notes on files, which may come again with each map.
+    noted: HashSet<u128>,
     ledger: Ledger,
     written_gaps: Gaps,
     /// How many waits are noted as open.
@@ -47,35 +51,35 @@ pub struct FileSink {
     span: Option<(u64, u64)>,
     latest: u64,
     rounds_owed: u8,
-    last_round: Instant,
+    /// `None` if the next need not wait.
+    last_round: Option<Instant>,
     last_flush: Instant,
 }
 
 impl FileSink {
-    /// Writes the header. `sampled` are the events as they were opened, each with its shape.
+    /// Writes the header.
     pub fn create(
-        (name, file, is_pipe): (String, File, bool),
-        sampled: Vec<(dwell_format::Event, Shape)>,
-        features: Features,
-        options: &Options,
-        remedies: Remedies,
+        blueprint: &Blueprint,
+        name: &str,
+        file: File,
+        is_pipe: bool,
     ) -> Result<Self, Error> {
+        let Blueprint { sampled, features, layout, zstd_level, remedies, .. } = blueprint.clone();
         let stored = |(event, shape): (dwell_format::Event, Shape)| {
             (dwell_format::Event { attr: shape.stored.clone(), ..event }, shape)
         };
         let (mut events, shapes): (Vec<_>, Vec<_>) = sampled.into_iter().map(stored).unzip();
         let descriptors = events.iter().flat_map(|event| event.ids.iter().copied()).collect();
         let first = &shapes[0].stored;
-        let wait_events = options
-            .off_cpu
-            .map(|it| [offcpu::blocked_event(first, it.layout), offcpu::preempted_event(first)]);
-        let edge_event = options.wakers.map(|_| wakes::event(first));
+        let wait_events = layout
+            .map(|layout| [offcpu::blocked_event(first, layout), offcpu::preempted_event(first)]);
+        let edge_event = remedies.has_edges.then(|| wakes::event(first));
         events.extend(wait_events.iter().flatten().chain(&edge_event).cloned());
-        let write_options = WriteOptions { pipe: is_pipe, zstd_level: options.zstd_level };
+        let write_options = WriteOptions { pipe: is_pipe, zstd_level };
         let writer = Writer::create(file, &events, &features, write_options)
-            .map_err(|cause| Error::io(format!("write {name}"), cause))?;
+            .map_err(|cause| Error::writing(name, cause))?;
         Ok(Self {
-            name,
+            name: name.to_owned(),
             writer,
             features,
             ledger: Ledger::new(remedies, shapes.iter().position(Shape::is_clock)),
@@ -84,13 +88,15 @@ impl FileSink {
             wait_events,
             edges: edge_event.as_ref().map(wakes::Encoder::new),
             chains: Chains::default(),
+            build_ids: BuildIds::default(),
+            noted: HashSet::new(),
             written_gaps: Gaps::default(),
             open_waits: 0,
             out: Vec::new(),
             span: None,
             latest: 0,
             rounds_owed: 0,
-            last_round: Instant::now(),
+            last_round: Some(Instant::now()),
             last_flush: Instant::now(),
         })
     }
@@ -104,6 +110,9 @@ impl FileSink {
                 let trailer =
                     Trailer { pid: *pid, tid: *tid, time, cpu: *cpu, ..Trailer::default() };
                 change.as_body().encode(&self.shapes[0].stored, &trailer, out);
+                if let Change::Map(map) = change {
+                    self.build_ids.observe(map);
+                }
             }
             (Kind::Sample(sample), _) => {
                 self.chains.sample(sample, &self.shapes[sample.event as usize], out);
@@ -132,7 +141,7 @@ impl FileSink {
                 edges.command_line(line.pid as i32, line.time, &line.words, out)
             }
             (Kind::Target(target), Some(edges)) => edges.target(*target, out),
-            (Kind::Notes(notes), _) => out.extend_from_slice(notes),
+            (Kind::Notes(notes), _) => self.note(notes),
             (Kind::Loss(loss), _) => self.lost(loss, time),
             (Kind::Checkpoint(checkpoint), _) => {
                 return self.checkpoint(checkpoint.at, checkpoint.cuts);
@@ -140,6 +149,16 @@ impl FileSink {
             _ => {}
         }
         self.latest = self.latest.max(time);
+    }
+
+    fn note(&mut self, notes: &[u8]) {
+        for record in records(notes) {
+            let is_on_file =
+                matches!(Note::parse(record), Ok(Some(note)) if note.kind == notes::kind::FILE);
+            if !is_on_file || self.noted.insert(xxhash_rust::xxh3::xxh3_128(record.bytes)) {
+                self.out.extend_from_slice(record.bytes);
+            }
+        }
     }
 
     fn extend_span(&mut self, begin: u64, end: u64) {
@@ -198,7 +217,7 @@ impl FileSink {
 
     /// A total comes up to a checkpoint after its time, so with waits a round ends only there.
     fn put_out(&mut self, has_checkpoint: bool, horizon: u64) -> io::Result<()> {
-        let may_end_round = self.last_round.elapsed() >= ROUND_INTERVAL
+        let may_end_round = self.last_round.is_none_or(|last| last.elapsed() >= ROUND_INTERVAL)
             && (has_checkpoint || self.wait_events.is_none());
         let flushes = self.last_flush.elapsed() >= FLUSH_INTERVAL;
         match &mut self.edges {
@@ -217,7 +236,7 @@ impl FileSink {
         if may_end_round && self.rounds_owed > 0 {
             self.writer.finish_round()?;
             self.rounds_owed -= 1;
-            self.last_round = Instant::now();
+            self.last_round = Some(Instant::now());
         }
         if flushes {
             self.writer.flush()?;
@@ -225,21 +244,9 @@ impl FileSink {
         }
         Ok(())
     }
-}
 
-impl Sink for FileSink {
-    fn start(&mut self, tasks: &Tasks) -> Result<(), Error> {
-        for change in tasks.describe() {
-            change.as_body().encode(&self.shapes[0].stored, &Trailer::default(), &mut self.out);
-        }
-        let written = self
-            .writer
-            .write_records(&std::mem::take(&mut self.out))
-            .and_then(|()| self.writer.flush());
-        written.map_err(|cause| Error::io(format!("write {}", self.name), cause))
-    }
-
-    fn write(&mut self, events: &[Event], horizon: u64) -> Result<(), Error> {
+    /// As [`Sink::write`].
+    pub fn append(&mut self, events: &[Event], horizon: u64) -> Result<(), Error> {
         events.iter().for_each(|event| self.encode(event));
         let has_checkpoint = events.iter().any(|event| matches!(event.kind, Kind::Checkpoint(_)));
         // The last pass has no horizon.
@@ -247,21 +254,47 @@ impl Sink for FileSink {
         self.put_out(has_checkpoint, horizon).map_err(|cause| Error::writing(&self.name, cause))
     }
 
-    fn finish(mut self: Box<Self>, build_ids: &[BuildIdEntry]) -> Result<Summary, Error> {
-        self.features.set_build_ids(build_ids);
-        if let Some((first, last)) = self.span {
+    /// For events that are replayed: a checkpoint lay here, however little time has passed.
+    pub fn end_round(&mut self) -> Result<(), Error> {
+        self.last_round = None;
+        self.put_out(true, self.latest).map_err(|cause| Error::writing(&self.name, cause))
+    }
+
+    /// `covered` is the span of a file that is one of several, by which readers put them together.
+    pub fn finish_span(mut self, covered: Option<Range<u64>>) -> Result<Summary, Error> {
+        self.features.set_build_ids(&self.build_ids.entries());
+        if let Some((first, last)) = covered.map(|span| (span.start, span.end)).or(self.span) {
             self.features.set_sample_times(first, last);
         }
         let bytes = self
             .writer
             .finish(&self.features)
             .map_err(|cause| Error::writing(&self.name, cause))?;
-        Ok(Summary {
-            name: self.name,
-            samples: self.ledger.samples,
-            bytes,
-            gaps: self.ledger.gaps(),
-            warnings: Vec::new(),
-        })
+        let (samples, gaps) = (self.ledger.samples, self.ledger.gaps());
+        Ok(Summary { name: self.name, samples, bytes, gaps })
+    }
+}
+
+impl Sink for FileSink {
+    fn start(&mut self, existing: Vec<Event>) -> Result<(), Error> {
+        existing.iter().for_each(|event| self.encode(event));
+        self.ledger.settle_earlier();
+        let written = self
+            .writer
+            .write_records(&std::mem::take(&mut self.out))
+            .and_then(|()| self.writer.flush());
+        written.map_err(|cause| Error::writing(&self.name, cause))
+    }
+
+    fn write(&mut self, events: Vec<Event>, horizon: u64) -> Result<(), Error> {
+        self.append(&events, horizon)
+    }
+
+    fn bytes_written(&self) -> u64 {
+        self.writer.offset()
+    }
+
+    fn finish(self: Box<Self>) -> Result<Ending, Error> {
+        Ok(Ending { summary: Some(self.finish_span(None)?), ..Ending::default() })
     }
 }

@@ -4,13 +4,44 @@ use std::fs;
 
 use dwell_format::Features;
 use dwell_format::features::{ClockData, Group, bit};
+use dwell_format::offcpu::Layout;
 use dwell_format::tracepoint::TracingData;
 use dwell_kernel::event::{EventSpec, Grouping, Sysfs};
 use dwell_kernel::system;
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::Remedies;
+use crate::plan::Shape;
 use crate::sources::Timekeeper;
 use crate::{Clock, Error, Options};
+
+/// What all files of one recording have in common.
+#[derive(Clone, Default)]
+pub struct Blueprint {
+    /// The events as they were opened, each with its shape.
+    pub sampled: Vec<(dwell_format::Event, Shape)>,
+    pub features: Features,
+    /// `None` if waits are not recorded.
+    pub layout: Option<Layout>,
+    pub zstd_level: Option<i32>,
+    pub clock: Clock,
+    pub remedies: Remedies,
+}
+
+impl Blueprint {
+    /// For a file whose span begins at that time. The wall clock may have been set since the last.
+    pub fn beginning_at(&self, clock_ns: u64) -> Self {
+        let age = Timekeeper::new(self.clock).now().saturating_sub(clock_ns);
+        let wall_ns = Timekeeper::new(Clock::Realtime).now().saturating_sub(age);
+        let mut blueprint = self.clone();
+        blueprint.features.set_clock_data(ClockData {
+            clockid: self.clock.id(),
+            wall_ns,
+            clock_ns,
+        });
+        blueprint
+    }
+}
 
 pub fn new_recording_id() -> Result<[u8; 16], Error> {
     let mut id = [0; 16];

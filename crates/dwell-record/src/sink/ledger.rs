@@ -12,6 +12,9 @@ use crate::CallGraph;
 use crate::plan::BPF_RING_PER_CPU_RING;
 use crate::stream::{End, Kind, Loss};
 
+pub const WINDOW_SHORTENED: Cause = Cause(30);
+const PAUSED: Cause = Cause(31);
+
 /// The settings that a remedy would change.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Remedies {
@@ -47,6 +50,10 @@ pub struct Ledger {
     dropped_by_pmu: u64,
     throttled: u64,
     tracer: Losses,
+    /// How the counts that run through a whole recording stood when this file began.
+    earlier_tracer: Losses,
+    earlier_running: Option<Loss>,
+    pauses: u64,
     written_unplaced: [u64; State::ALL.len()],
     late_cpus: BTreeSet<u32>,
     /// How often an exec ended the events, and the first program that did.
@@ -93,17 +100,25 @@ impl Ledger {
             Loss::Samples { count, .. } => self.lost_samples += count,
             Loss::TaskRecords { count, .. } => self.lost_task_records += count,
             Loss::DroppedByPmu(count) => self.dropped_by_pmu += count,
-            Loss::Tracer(losses) => self.tracer = losses.clone(),
+            Loss::Tracer(losses) => self.tracer = losses.since(&self.earlier_tracer),
+            Loss::RunningTime { .. } if self.earlier_running.as_ref() == Some(loss) => {}
+            Loss::Paused => self.pauses += 1,
             Loss::LateCpu(cpu) => drop(self.late_cpus.insert(*cpu)),
             Loss::EventsEnded(program) => {
                 self.ended_execs.get_or_insert_with(|| (0, printable(program).into())).0 += 1
             }
             other => {
-                self.others
-                    .retain(|old| std::mem::discriminant(old) != std::mem::discriminant(other));
+                self.others.retain(|old| !other.replaces(old));
                 self.others.push(other.clone());
             }
         }
+    }
+
+    /// What the running counts say so far belongs to earlier files.
+    pub fn settle_earlier(&mut self) {
+        self.earlier_tracer = std::mem::take(&mut self.tracer);
+        let is_running_time = |loss: &mut Loss| matches!(loss, Loss::RunningTime { .. });
+        self.earlier_running = self.others.extract_if(.., is_running_time).next();
     }
 
     /// The time without a thread that has no sample yet, in the order of [`State::ALL`].
@@ -292,8 +307,22 @@ impl Ledger {
             );
             add(Cause::EVENTS_ENDED_AT_EXEC, *count, text);
         }
+        let text = format!(
+            "nothing recorded in {} between `disable` and `enable`, when threads may have run or waited",
+            counted(self.pauses, "pause")
+        );
+        add(PAUSED, self.pauses, text);
         for loss in &self.others {
             match loss {
+                &Loss::WindowShortened { held, wanted, memory } => {
+                    let text = format!(
+                        "the window was shortened to {:.3} s of {:.3} s, to fit {:.1} MiB of memory (raise --window-memory, or lower -F)",
+                        held as f64 / 1e9,
+                        wanted as f64 / 1e9,
+                        memory as f64 / f64::from(1 << 20)
+                    );
+                    add(WINDOW_SHORTENED, 1, text);
+                }
                 Loss::RuntimesRefused(reasons) => {
                     reasons.iter().for_each(|text| add(Cause::RUNTIME_REFUSED, 1, text.clone()))
                 }
@@ -356,8 +385,6 @@ pub struct Summary {
     pub(super) samples: u64,
     pub(super) bytes: u64,
     pub(super) gaps: Gaps,
-    /// About binaries that could not be opened or kept.
-    pub warnings: Vec<String>,
 }
 
 impl Summary {

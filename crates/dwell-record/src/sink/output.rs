@@ -3,18 +3,19 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use dwell_format::output::PendingFile;
 
 use crate::Error;
 
 /// Recordings hold addresses, paths and, with `--keep-stacks`, memory.
-const MODE: u32 = 0o600;
+pub(super) const MODE: u32 = 0o600;
 
 pub struct Output {
     /// For messages.
     pub(crate) name: String,
+    pub(super) path: PathBuf,
     file: File,
     /// A regular file, which has no name until the recording has started.
     pending: Option<PendingFile>,
@@ -38,15 +39,15 @@ impl Output {
                 "{name} is a terminal: redirect it, or name a file with -o"
             )));
         }
-        Ok(Self { name, file, pending })
+        Ok(Self { name, path: path.to_owned(), file, pending })
     }
 
-    pub(crate) fn is_pipe(&self) -> bool {
+    pub fn is_pipe(&self) -> bool {
         self.pending.is_none()
     }
 
-    pub(crate) fn file(&self) -> io::Result<File> {
-        self.file.try_clone()
+    pub(crate) fn file(&self) -> Result<File, Error> {
+        self.file.try_clone().map_err(|cause| Error::writing(&self.name, cause))
     }
 
     /// Gives the file its name, and `.old` to the recording that had it.

@@ -5,45 +5,47 @@ use std::time::Duration;
 use dwell_format::notes::{Cause, Gaps, Note, OpenWaits};
 use dwell_format::offcpu::{Extent, Layout};
 use dwell_format::record::{Body, kind, records};
-use dwell_format::{Features, Reader, Sample};
+use dwell_format::{Reader, Sample};
 use dwell_kernel::tracer::{self, StackEnd};
 use dwell_testkit::Scratch;
 
 use super::*;
+use crate::gate::Gate;
 use crate::order::Order;
 use crate::pipeline::Stages;
 use crate::replay::{
-    self, checkpoint, ended, exec, map, measured, sample, sample_of, stack, walked,
+    self, checkpoint, ended, exec, map, measured, sample, sample_of, seam, stack, walked,
 };
 use crate::stacks::Stacks;
-use crate::stream::{Kind, Loss};
+use crate::stream::{Ask, Kind, Loss};
 use crate::tasks::Follower;
 use crate::waits::Waits;
-use crate::{OffCpuOptions, Options};
+use crate::{Destination, Files, Remote, RingOptions};
 
-fn sink(path: &Path) -> Box<dyn Sink> {
+fn blueprint() -> Blueprint {
     let shape = replay::shape();
     let event =
         dwell_format::Event { attr: shape.opened.clone(), name: "cpu-clock".into(), ids: vec![1] };
-    let options = Options {
-        off_cpu: Some(OffCpuOptions { threshold: Duration::ZERO, layout: Layout::Plain }),
-        ..Options::default()
-    };
-    let output = ("a.data".to_owned(), File::create(path).unwrap(), false);
     let remedies = Remedies { ring_bytes: 1 << 20, ..Remedies::default() };
-    Box::new(
-        FileSink::create(output, vec![(event, shape)], Features::default(), &options, remedies)
-            .unwrap(),
-    )
+    let (sampled, layout) = (vec![(event, shape)], Some(Layout::Plain));
+    Blueprint { sampled, layout, remedies, ..Blueprint::default() }
 }
 
 fn stages(path: &Path) -> Stages {
+    stages_for(Destination::File(Output::open(path).unwrap()))
+}
+
+fn stages_for(destination: Destination) -> Stages {
+    let (sink, output) = destination.open(blueprint(), 0, &Remote::new().unwrap().0).unwrap();
+    output.map(Output::publish).transpose().unwrap();
     let mut stages = Stages {
         order: Order::default(),
         tasks: Follower::new(replay::table(), vec![false], false),
         stacks: Stacks::new(vec![replay::shape()], None, Default::default(), false),
+        gate: Gate::new(true),
+        triggers: None,
         waits: Waits::new(0, false),
-        sink: sink(path),
+        sink,
     };
     stages.start(Vec::new()).unwrap();
     stages
@@ -83,31 +85,86 @@ fn read(path: &Path) -> (Vec<String>, Gaps) {
     (lines, gaps)
 }
 
-#[test]
-fn after_a_checkpoint_that_cuts_a_new_file_stands_alone() {
-    let scratch = Scratch::new();
-    let [first, second] = ["first", "second"].map(|name| scratch.join(name));
-    let mut stages = stages(&first);
-    let before = vec![
+/// Two programs in turn, a loss, and the stack of the waits to come.
+fn history() -> Vec<Event> {
+    let estimated = tracer::Losses { estimated_waits: 2, ..Default::default() };
+    vec![
         exec(1, "old"),
         map(2, 0x1000, "/old"),
         exec(3, "new"),
         map(4, 0x1000, "/new"),
         sample(5),
+        Kind::Loss(Loss::Tracer(estimated).into()).at(6),
+        Kind::Loss(Loss::LateCpu(3).into()).at(6),
         stack(8, &[0x1020], StackEnd::Complete),
-        checkpoint(100, true, &[], &[measured(10, 100, 8)]),
-    ];
-    stages.take(before, 100).unwrap();
-    std::mem::replace(&mut stages.sink, sink(&second)).finish(&[]).unwrap();
-    stages.sink.start(&stages.tasks.table).unwrap();
-    stages.take(vec![ended(measured(10, 130, 8)), sample(140)], 200).unwrap();
-    stages.sink.finish(&[]).unwrap();
+    ]
+}
 
-    assert_eq!(read(&first).0[4..], ["cpu-clock 5-5 [1010]", "offcpu-time 10-100 [1020]"]);
+fn causes(Gaps(gaps): Gaps) -> Vec<Cause> {
+    gaps.iter().map(|gap| gap.cause).collect()
+}
+
+#[test]
+fn each_part_of_a_series_stands_alone_with_its_own_losses() {
+    let scratch = Scratch::new();
+    let output = Output::open(&scratch.join("a")).unwrap();
+    let files = Files { output, every: None, size: None, report: Box::new(drop) };
+    let mut stages = stages_for(Destination::Series(files));
+    let mut events = history();
+    events.extend([
+        seam(100, &[measured(10, 100, 8)], |it| (it.cuts, it.asks) = (true, vec![Ask::FILE])),
+        ended(measured(10, 130, 8)),
+        sample(140),
+        checkpoint(200, true, &[], &[]),
+    ]);
+    stages.take(events, 200).unwrap();
+    stages.sink.finish().unwrap();
+
+    let parts = Vec::from_iter(scratch.files().iter().map(|name| read(&scratch.join(name))));
+    let [(first, first_gaps), (second, second_gaps)] = parts.try_into().unwrap();
+    assert_eq!(first[4..], ["cpu-clock 5-5 [1010]", "offcpu-time 10-100 [1020]"]);
     assert_eq!(
-        read(&second).0,
+        second,
         ["name new", "map /new", "offcpu-time 100-130 [1020]", "cpu-clock 140-140 [1010]"]
     );
+    assert_eq!(causes(first_gaps), [Cause::SWITCH_INS_ESTIMATED, Cause::LATE_CPUS]);
+    assert_eq!(causes(second_gaps), [Cause::LATE_CPUS]);
+}
+
+/// What a ring holds after `events`, with one wait still open at 400.
+fn window(nanoseconds: u64, memory: usize, mut events: Vec<Event>) -> (Vec<String>, Gaps) {
+    let (window, scratch) = (Duration::from_nanos(nanoseconds), Scratch::new());
+    let mut stages = stages_for(Destination::Ring(RingOptions { window, memory, files: None }));
+    let (reply, snapshot) = std::sync::mpsc::channel();
+    events.push(seam(400, &[measured(380, 400, 8)], |it| it.asks = vec![Ask::Snapshot(reply)]));
+    stages.take(events, 400).unwrap();
+    let file = File::create(scratch.join("a")).unwrap();
+    snapshot.recv().unwrap().write(None, "a", file).unwrap();
+    read(&scratch.join("a"))
+}
+
+#[test]
+fn a_snapshot_has_each_wait_in_one_piece_and_nothing_from_before_its_window() {
+    let mut events = history();
+    events.extend([100, 200, 300].map(|at| seam(at, &[measured(10, at, 8)], |_| {})));
+    events.extend([ended(measured(10, 350, 8)), sample(360)]);
+    let (lines, gaps) = window(200, 1 << 20, events);
+    let (before, after) = ("offcpu-time 200-350 [1020]", "offcpu-time 380-400 [1020]");
+    assert_eq!(lines, ["name new", "map /new", before, "cpu-clock 360-360 [1010]", after]);
+    assert_eq!(causes(gaps), [Cause::LATE_CPUS]);
+}
+
+#[test]
+fn a_ring_that_is_short_of_memory_keeps_the_latest_and_says_so() {
+    let mut events = history();
+    events.extend((10..380).map(sample));
+    let (lines, gaps) = window(400, 8 << 10, events);
+    assert_eq!(lines[..2], ["name new", "map /new"]);
+    let samples = &lines[2..lines.len() - 1];
+    assert!((40..100).contains(&samples.len()), "{}", samples.len());
+    let latest = (380 - samples.len()..380).map(|time| format!("cpu-clock {time}-{time} [1010]"));
+    assert_eq!(samples, Vec::from_iter(latest));
+    assert!(gaps.has(ledger::WINDOW_SHORTENED), "{gaps:?}");
 }
 
 #[test]
@@ -144,7 +201,7 @@ fn each_gap_is_stored_with_its_share_of_the_time_and_its_remedy() {
         checkpoint(800, true, &[], &[]),
     ];
     stages.take(events, u64::MAX).unwrap();
-    let summary = stages.sink.finish(&[]).unwrap().to_string();
+    let summary = stages.sink.finish().unwrap().summary.unwrap().to_string();
     let expected = [
         (
             Cause::SAMPLES_LOST,

@@ -20,7 +20,7 @@ use super::probes::{Places, Probes, Request};
 use super::records::Records;
 use super::rings::Rings;
 use super::running::RunningTimes;
-use super::{Pass, Sources, Timekeeper};
+use super::{Cadence, Checkpoints, Pass, Sources, Timekeeper};
 use crate::plan::{Host, Plan, Sampler};
 use crate::stream::{Kind, Loss, Reporter};
 use crate::{Error, Notify, Options};
@@ -41,6 +41,7 @@ pub fn attach(
     target: &Target,
     command: Option<u32>,
     host: &Host,
+    cadence: Cadence,
     notify: Notify,
 ) -> Result<Attached, Error> {
     system::raise_descriptor_limit();
@@ -127,8 +128,9 @@ pub fn attach(
         wanted_cpus: target.cpus.clone(),
         horizon: 0,
         newest: 0,
-        last_checkpoint: None,
-        settling: None,
+        checkpoints: Checkpoints::new(cadence),
+        has_started: false,
+        are_waits_enabled: false,
     };
     Ok(Attached { sources, existing, rules, bpf_ring_bytes })
 }

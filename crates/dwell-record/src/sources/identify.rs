@@ -27,6 +27,13 @@ pub fn identify(binaries: &mut Binaries, pass: &mut Pass) {
         events.push(Kind::Task(Box::new((reporter, change))).at(time));
     }
     binaries.tick();
+    if pass.is_awaited {
+        for event in &mut pass.events {
+            if let Kind::Checkpoint(checkpoint) = &mut event.kind {
+                checkpoint.kept = binaries.keep_now();
+            }
+        }
+    }
     events.extend(notes(binaries, 0));
     // Ahead of the samples of the same instant.
     pass.events.splice(..0, events);

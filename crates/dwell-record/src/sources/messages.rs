@@ -1,5 +1,7 @@
 //! Turns what the BPF programs send into events, and makes their checkpoints.
 
+use std::ops::Range;
+
 use dwell_format::Events;
 use dwell_kernel::tracer::{Losses, Message, Object, OpenWait, Tracer};
 use hashbrown::HashMap;
@@ -9,16 +11,11 @@ use crate::Error;
 use crate::budget::PASS_BYTES;
 use crate::stream::{Checkpoint, Fields, Kind, Loss, Reporter, Sample, Wait};
 
-/// A wait that has been open this long is noted, for the sake of a recorder that is killed.
-const LONG_WAIT: u64 = 1_000_000_000;
-
 pub struct Messages {
     pub tracer: Tracer,
     pub has_waits: bool,
     /// For the next wait of each thread, by serial.
     objects: HashMap<u32, Object>,
-    /// The waits that began before this have been reported with their kernel frames.
-    reported_until: u64,
     losses: Losses,
     /// Until when the ring is known to have been emptied.
     pub horizon: u64,
@@ -26,14 +23,7 @@ pub struct Messages {
 
 impl Messages {
     pub fn new(tracer: Tracer, has_waits: bool) -> Self {
-        Self {
-            tracer,
-            has_waits,
-            objects: HashMap::new(),
-            reported_until: 0,
-            losses: Losses::default(),
-            horizon: 0,
-        }
+        Self { tracer, has_waits, objects: HashMap::new(), losses: Losses::default(), horizon: 0 }
     }
 
     /// Takes a pass's worth from the ring, and says whether that emptied it.
@@ -102,32 +92,19 @@ impl Messages {
         is_all
     }
 
-    /// The first half of a checkpoint: later waits go to other totals, and the open ones are listed.
-    pub fn begin_checkpoint(&mut self, at: u64, is_last: bool) -> Result<Checkpoint, Error> {
-        let begins = if is_last {
-            self.tracer.stop(at);
-            0..u64::MAX
-        } else {
-            self.tracer.begin_epoch(at);
-            let long_ago = at.saturating_sub(LONG_WAIT);
-            std::mem::replace(&mut self.reported_until, long_ago)..long_ago
-        };
-        let open = if self.has_waits { self.tracer.open_waits(begins)? } else { Vec::new() };
-        if is_last {
-            self.tracer.detach();
+    /// The waits that began before `begins.end` and were open at the latest checkpoint. Those that
+    /// began within `begins` come with their kernel frames.
+    pub fn open_waits(&mut self, begins: Range<u64>) -> Result<Vec<(Wait, Vec<u64>)>, Error> {
+        if !self.has_waits || begins.end == 0 {
+            return Ok(Vec::new());
         }
         let with_object = |OpenWait { wait, kernel_frames, call }| {
             (Wait { object: call.object(true), ..wait.into() }, kernel_frames)
         };
-        Ok(Checkpoint {
-            at,
-            cuts: is_last,
-            totals: Vec::new(),
-            open: open.into_iter().map(with_object).collect(),
-        })
+        Ok(self.tracer.open_waits(begins)?.into_iter().map(with_object).collect())
     }
 
-    /// The second half, once no program can be adding to the totals any more.
+    /// The second half of a checkpoint, once no program can be adding to the totals any more.
     pub fn end_checkpoint(
         &mut self,
         checkpoint: &mut Checkpoint,
@@ -135,7 +112,7 @@ impl Messages {
     ) -> Result<(), Error> {
         if self.has_waits {
             checkpoint.totals =
-                self.tracer.take_totals(checkpoint.cuts)?.into_iter().map(Wait::from).collect();
+                self.tracer.take_totals(checkpoint.is_last)?.into_iter().map(Wait::from).collect();
         }
         pass.bytes += size_of::<Wait>() * (checkpoint.totals.len() + checkpoint.open.len());
         let losses = self.tracer.losses();

@@ -3,6 +3,7 @@
 mod attach;
 pub mod binaries;
 mod cgroups;
+mod checkpoints;
 mod clock;
 mod existing;
 mod family;
@@ -17,13 +18,14 @@ mod running;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, SystemTime};
 
-use dwell_format::Events;
-use dwell_kernel::system;
+use dwell_format::{Events, offcpu};
 use dwell_kernel::target::procfs;
 use dwell_tasks::Change;
 
 pub use self::attach::{Attached, attach, samples_kernel};
 use self::cgroups::CgroupNames;
+pub use self::checkpoints::Cadence;
+use self::checkpoints::Checkpoints;
 pub use self::clock::Timekeeper;
 pub use self::host::examine;
 pub use self::identify::identify;
@@ -35,12 +37,9 @@ use self::running::RunningTimes;
 use crate::Error;
 use crate::budget::Budget;
 use crate::order::Duplicates;
-use crate::stream::{Checkpoint, Event, Kind, Loss, Reporter};
+use crate::stream::{Event, Kind, Loss, Reporter};
 
-/// In nanoseconds, as are the next two.
-const CHECKPOINT_INTERVAL: u64 = 1_000_000_000;
-/// A BPF program that was running when a checkpoint began is long done after this.
-const SETTLING_TIME: u64 = 20_000_000;
+/// In nanoseconds.
 const LOOK_INTERVAL: u64 = 100_000_000;
 /// So many in a row, and the recorder looks whether it should end.
 const MOST_PASSES: usize = 16;
@@ -59,6 +58,8 @@ pub struct Pass {
     pub bytes: usize,
     /// Whether the kernel waits for rules that this pass can teach.
     pub teaches: bool,
+    /// Whether it has a checkpoint that somebody asked for, or that ends the recording.
+    pub is_awaited: bool,
 }
 
 impl Pass {
@@ -71,6 +72,7 @@ impl Pass {
             read_at,
             bytes: 0,
             teaches: false,
+            is_awaited: false,
         }
     }
 
@@ -98,10 +100,9 @@ pub struct Sources {
     horizon: u64,
     /// The latest time of an event in an earlier pass.
     newest: u64,
-    /// `None` until sampling starts.
-    last_checkpoint: Option<u64>,
-    /// A checkpoint whose totals are not complete yet.
-    settling: Option<Checkpoint>,
+    checkpoints: Checkpoints,
+    has_started: bool,
+    are_waits_enabled: bool,
 }
 
 impl Sources {
@@ -134,44 +135,67 @@ impl Sources {
     /// Starts to sample, and to count waits, those that have begun already included.
     pub fn start(&mut self, budget: &Budget, send: impl Fn(Pass)) -> Result<(), Error> {
         self.sampled.start()?;
-        let now = self.clock.now();
-        if let Some(messages) = self.messages.as_mut().filter(|messages| messages.has_waits) {
-            let mut search = messages.tracer.start(now)?;
+        self.are_waits_enabled = true;
+        self.start_tracer(budget, send)
+    }
+
+    fn start_tracer(&mut self, budget: &Budget, send: impl Fn(Pass)) -> Result<(), Error> {
+        let is_first = !std::mem::replace(&mut self.has_started, true);
+        if let Some(messages) = self.messages.as_mut().filter(|it| is_first && it.has_waits) {
+            let mut search = messages.tracer.start(self.clock.now())?;
             while search.advance()? {
-                send(self.drain(budget).0);
+                send(self.drain(Pass::new(self.clock), budget).0);
             }
         }
-        self.last_checkpoint = Some(now);
         Ok(())
+    }
+
+    /// Starts or stops the event of that name, or all. Says whether there is one.
+    pub fn enable(
+        &mut self,
+        enables: bool,
+        name: Option<&str>,
+        budget: &Budget,
+        send: impl Fn(Pass),
+    ) -> Result<bool, Error> {
+        let is_meant = |own: &str| {
+            let rest = name.map_or(Some(""), |name| own.strip_prefix(name));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
+        };
+        let means_waits = self.messages.as_ref().is_some_and(|messages| messages.has_waits)
+            && [offcpu::BLOCKED_NAME, offcpu::PREEMPTED_NAME].into_iter().any(is_meant);
+        if means_waits && std::mem::replace(&mut self.are_waits_enabled, enables) != enables {
+            self.hurry_checkpoint(budget, &send)?;
+            self.begin_checkpoint(Some(enables))?;
+        }
+        let events = &self.records.events;
+        let means_samples = self.sampled.enable(enables, |event| is_meant(&events[event].name))?;
+        if enables {
+            self.start_tracer(budget, send)?;
+        }
+        if let Some((_, running)) = self.running.as_mut().filter(|_| !enables) {
+            running.covers_all = false;
+        }
+        Ok(means_waits || means_samples)
     }
 
     /// Sends all that the budget allows, with a step of a checkpoint if one is due. It stops short
     /// if the programs send faster than we take.
     pub fn collect(&mut self, budget: &Budget, send: impl Fn(Pass)) -> Result<(), Error> {
-        let mut passes = 0;
-        let mut pass = loop {
-            let (pass, is_all) = self.drain(budget);
-            if is_all {
-                break pass;
+        let mut first = Pass::new(self.clock);
+        self.step_checkpoint(&mut first)?;
+        let (now, mut first) = (first.read_at.0, Some(first));
+        for _ in 0..MOST_PASSES {
+            let pass = first.take().unwrap_or_else(|| Pass::new(self.clock));
+            let (pass, is_all) = self.drain(pass, budget);
+            if is_all && now.abs_diff(self.last_look) >= LOOK_INTERVAL {
+                self.look_at_running_times(now);
             }
             send(pass);
-            passes += 1;
-            if passes == MOST_PASSES || !budget.has_room() {
-                return Ok(());
+            if is_all || !budget.has_room() {
+                break;
             }
-        };
-        let now = pass.read_at.0;
-        if now.abs_diff(self.last_look) >= LOOK_INTERVAL {
-            self.look_at_running_times(now);
         }
-        if let Some(checkpoint) = self.settling.take_if(|it| now.abs_diff(it.at) >= SETTLING_TIME) {
-            self.end_checkpoint(checkpoint, &mut pass)?;
-        } else if self.settling.is_none()
-            && self.last_checkpoint.is_some_and(|last| now.abs_diff(last) >= CHECKPOINT_INTERVAL)
-        {
-            self.settling = Some(self.begin_checkpoint(false)?);
-        }
-        send(pass);
         Ok(())
     }
 
@@ -182,11 +206,12 @@ impl Sources {
         send: impl Fn(Pass),
         has_stopped: impl Fn() -> bool,
     ) -> Result<(), Error> {
+        let checkpoint =
+            self.hurry_checkpoint(budget, &send).and_then(|()| self.begin_last_checkpoint());
         // The trackers stop last, so that the last thread to be born still gets its name.
-        let checkpoint = self.begin_checkpoint(true);
         let lost = (self.sampled.stop(), self.trackers.stop());
         let mut pass = loop {
-            let (pass, is_all) = self.drain(budget);
+            let (pass, is_all) = self.drain(Pass::new(self.clock), budget);
             if is_all || has_stopped() {
                 break pass;
             }
@@ -213,8 +238,7 @@ impl Sources {
     }
 
     /// Takes what the budget allows, and says whether that was everything.
-    fn drain(&mut self, budget: &Budget) -> (Pass, bool) {
-        let mut pass = Pass::new(self.clock);
+    fn drain(&mut self, mut pass: Pass, budget: &Budget) -> (Pass, bool) {
         let (names, mut named) = (&mut self.cgroups, Vec::new());
         let mut saw_cgroup = |id| names.iter_mut().for_each(|names| names.ensure(id, &mut named));
         let mut is_all = budget.has_room();
@@ -231,7 +255,7 @@ impl Sources {
         if is_all || budget.has_room_for_tracking() {
             self.records.drain(&mut self.rings.tracking, &mut pass, |_| {});
         }
-        pass.horizon = self.horizon;
+        pass.horizon = self.horizon.min(self.checkpoints.holds_at());
         self.observe(&pass);
         pass.changes.extend(named.into_iter().map(|change| (0, Reporter::default(), change)));
         (pass, is_all)
@@ -273,42 +297,5 @@ impl Sources {
         if let Some((_, running)) = self.running.as_mut().filter(|_| !self.sampled.may_overlap) {
             running.look(|tid| procfs::cpu_time(tid as u32));
         }
-    }
-
-    fn begin_checkpoint(&mut self, is_last: bool) -> Result<Checkpoint, Error> {
-        let at = self.clock.now();
-        self.last_checkpoint = Some(at);
-        match &mut self.messages {
-            Some(messages) => messages.begin_checkpoint(at, is_last),
-            None => Ok(Checkpoint { at, cuts: is_last, ..Checkpoint::default() }),
-        }
-    }
-
-    fn end_checkpoint(&mut self, mut checkpoint: Checkpoint, pass: &mut Pass) -> Result<(), Error> {
-        if let Some(messages) = &mut self.messages {
-            messages.end_checkpoint(&mut checkpoint, pass)?;
-        }
-        if let Some(cgroups) = &mut self.cgroups {
-            let mut named = Vec::new();
-            let waits =
-                checkpoint.totals.iter().chain(checkpoint.open.iter().map(|(wait, _)| wait));
-            waits.for_each(|wait| cgroups.ensure(wait.measured.cgroup, &mut named));
-            pass.changes.extend(named.into_iter().map(|change| (0, Reporter::default(), change)));
-        }
-        let mut losses: Vec<_> = self.late_cpus().into_iter().map(Loss::LateCpu).collect();
-        losses.extend(self.running.as_ref().map(|(_, running)| running.loss()));
-        pass.events
-            .extend(losses.into_iter().map(|loss| Kind::Loss(loss.into()).at(checkpoint.at)));
-        pass.events.push(Kind::Checkpoint(checkpoint.into()).at(pass.horizon));
-        Ok(())
-    }
-
-    /// The CPUs that have come online since the last look. Events do not follow them there.
-    fn late_cpus(&mut self) -> Vec<u32> {
-        let Ok(online) = system::online_cpus() else { return Vec::new() };
-        let before = std::mem::replace(&mut self.watched_cpus, online.clone());
-        let is_wanted =
-            |cpu: &u32| self.wanted_cpus.as_ref().is_none_or(|wanted| wanted.contains(cpu));
-        online.into_iter().filter(|cpu| !before.contains(cpu) && is_wanted(cpu)).collect()
     }
 }

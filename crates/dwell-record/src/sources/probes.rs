@@ -188,6 +188,19 @@ impl Probes {
             .map_err(|cause| Error::io("start the events", cause))
     }
 
+    /// Starts or stops the events whose index is `meant`, and says whether there are any.
+    pub fn enable(&self, enables: bool, is_meant: impl Fn(usize) -> bool) -> Result<bool, Error> {
+        let meant =
+            Vec::from_iter(self.open.iter().filter(|it| is_meant(it.event)).map(|it| &it.fd));
+        let outcome = match enables {
+            true => EventFd::enable_all(meant.iter().copied()),
+            // Twice, for a thread that was born during the first time.
+            false => meant.iter().chain(&meant).try_for_each(|fd| fd.disable()),
+        };
+        outcome.map_err(|cause| Error::io("switch the events", cause))?;
+        Ok(!meant.is_empty())
+    }
+
     /// Stops the events, and says how many records the kernel dropped, where it keeps count.
     /// The rings tell of a loss only with the next record that fits, which may never come.
     pub fn stop(&self) -> u64 {

@@ -3,10 +3,16 @@
 use dwell_tasks::{Change, Tasks};
 use hashbrown::HashMap;
 
-use crate::stream::{Event, Fields, Kind, Loss};
+use crate::stream::{Event, Fields, Kind, Loss, Wait};
+
+/// The table is tidied at checkpoints that are at least so many nanoseconds apart.
+const RELEASE_INTERVAL: u64 = 900_000_000;
 
 pub struct Follower {
     pub table: Tasks,
+    /// A wait of so many nanoseconds gets the maps of its moment too.
+    pub long_wait: u64,
+    last_release: u64,
     /// For each sampled event, whether its records hold copies to unwind.
     unwinds: Vec<bool>,
     /// The programs of threads that have begun an exec and mapped nothing yet. `None` where events
@@ -16,7 +22,8 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(table: Tasks, unwinds: Vec<bool>, is_system_wide: bool) -> Self {
-        Self { table, unwinds, loading: (!is_system_wide).then(HashMap::new) }
+        let loading = (!is_system_wide).then(HashMap::new);
+        Self { table, long_wait: u64::MAX, last_release: 0, unwinds, loading }
     }
 
     /// Adds the losses that it finds to the events.
@@ -42,12 +49,25 @@ impl Follower {
                 Kind::Loss(loss) if matches!(**loss, Loss::TaskRecords { .. }) => {
                     self.loading.iter_mut().for_each(HashMap::clear)
                 }
-                Kind::Checkpoint(_) => self.table.release_unmapped(),
+                Kind::Wait(wait) => self.add_space(wait),
+                Kind::Checkpoint(checkpoint) => {
+                    checkpoint.open.iter_mut().for_each(|(wait, _)| self.add_space(wait));
+                    if checkpoint.at.abs_diff(self.last_release) >= RELEASE_INTERVAL {
+                        self.last_release = checkpoint.at;
+                        self.table.release_unmapped();
+                    }
+                }
                 _ => {}
             }
         }
         // Ahead of any checkpoint, which writes the account of losses.
         events.splice(..0, losses);
+    }
+
+    fn add_space(&self, wait: &mut Wait) {
+        if wait.measured.duration >= self.long_wait {
+            wait.space = Some(self.table.space(wait.measured.pid as i32).clone());
+        }
     }
 
     /// The kernel ends the events of a task that gains privileges. Its records then show an exec

@@ -9,7 +9,8 @@
 //!      '---> Waited at once if it reaches the threshold, else in a total at the next checkpoint
 //! ```
 //!
-//! With wakers, every wait and part of one is also an Edge.
+//! A wait across a seam stays out of the totals whatever its length, so that its parts can be
+//! joined again, or clipped. With wakers, every wait and part of one is also an Edge.
 
 #[cfg(test)]
 mod tests;
@@ -49,11 +50,13 @@ pub struct Waits {
     totals: HashMap<Key, Box<Wait>>,
     /// The tid and begin of the waits that were announced as open, by the thread's serial.
     opened: HashMap<u32, (u32, u64)>,
-    /// When the latest wait of each thread began, if it ended since the last checkpoint. A list of
-    /// open waits is older than its checkpoint's place in the stream, and may hold these.
+    /// When the latest wait of each thread began, if it ended since the last checkpoint. The last
+    /// list of open waits is older than its checkpoint's place in the stream, and may hold these.
     ended: HashMap<u32, u64>,
     /// For each thread whose open wait was cut, up to when it has been written.
     cut_at: HashMap<u32, u64>,
+    /// The time of the latest one.
+    seam: Option<u64>,
 }
 
 impl Waits {
@@ -80,16 +83,16 @@ impl Waits {
     }
 
     fn end(&mut self, mut wait: Box<Wait>, out: &mut Vec<Event>) {
-        let tracer::Wait { serial, end, duration, .. } = wait.measured;
+        let tracer::Wait { serial, begin, end, duration, .. } = wait.measured;
         if let Some((tid, _)) = self.opened.remove(&serial) {
             out.push(Kind::Closed { tid }.at(end));
         }
         if let Some(written_until) = self.cut_at.remove(&serial)
-            && !clip(&mut wait.measured, written_until)
+            && !deduct(&mut wait.measured, written_until)
         {
             return;
         }
-        if duration >= self.threshold {
+        if duration >= self.threshold || self.seam.is_some_and(|seam| begin <= seam) {
             out.push(Kind::Waited { wait: wait.clone(), is_total: false }.at(end));
         } else {
             self.add_to_total(&wait, out);
@@ -125,6 +128,20 @@ impl Waits {
     }
 
     fn checkpoint(&mut self, checkpoint: &mut Checkpoint, out: &mut Vec<Event>) {
+        // The end of a wait that was cut may have found the ring full, and be first in a total.
+        checkpoint.totals.retain_mut(|Wait { measured, .. }| {
+            match self.cut_at.get(&measured.serial).copied() {
+                Some(cut) if (measured.begin..measured.end).contains(&cut) => {
+                    self.cut_at.remove(&measured.serial);
+                    deduct(measured, cut)
+                }
+                _ => true,
+            }
+        });
+        if checkpoint.enables == Some(true) {
+            self.cut_at.clear();
+        }
+        self.seam = checkpoint.is_seam.then_some(checkpoint.at).or(self.seam);
         let ended = std::mem::take(&mut self.ended);
         let is_open = |wait: &Wait| {
             ended.get(&wait.measured.serial).is_none_or(|&begin| begin < wait.measured.begin)
@@ -138,6 +155,9 @@ impl Waits {
             self.opened.extract_if(|&serial, &mut (_, begin)| !listed.contains(&(serial, begin)));
         out.extend(gone.map(|(_, (tid, _))| Kind::Closed { tid }.at(checkpoint.at)));
 
+        if !checkpoint.cuts && !checkpoint.asks.is_empty() {
+            checkpoint.open.extend(open.iter().map(|wait| (wait.clone(), Vec::new())));
+        }
         for mut wait in open {
             let tracer::Wait { serial, tid, begin, end, .. } = wait.measured;
             if checkpoint.cuts {
@@ -155,12 +175,31 @@ impl Waits {
     }
 }
 
-/// Leaves the part of a wait after `from`, and says whether there is any.
-fn clip(wait: &mut tracer::Wait, from: u64) -> bool {
-    if wait.begin < from {
-        (wait.begin, wait.duration) = (from, wait.end.saturating_sub(from));
-        wait.runnable = wait.runnable.min(wait.duration);
-        wait.marks.is_found = true;
+/// Takes off what has been written of a wait, or of the first in a total, and says whether any is
+/// left. The wait has been counted too.
+fn deduct(wait: &mut tracer::Wait, written_until: u64) -> bool {
+    if wait.begin < written_until {
+        wait.count = wait.count.saturating_sub(1);
+        shorten(wait, written_until, wait.duration.saturating_sub(written_until - wait.begin));
     }
     wait.duration > 0
+}
+
+/// Leaves the part of a wait after `from`, and says whether there is any. A total is taken to be
+/// spread evenly.
+pub fn clip(wait: &mut tracer::Wait, from: u64) -> bool {
+    if wait.begin < from {
+        let (part, whole) = (wait.end.saturating_sub(from), wait.end.saturating_sub(wait.begin));
+        let duration = u128::from(wait.duration) * u128::from(part) / u128::from(whole.max(1));
+        shorten(wait, from, duration as u64);
+    }
+    wait.duration > 0
+}
+
+fn shorten(wait: &mut tracer::Wait, begin: u64, duration: u64) {
+    (wait.begin, wait.duration, wait.runnable) = (begin, duration, wait.runnable.min(duration));
+    wait.marks.is_found = true;
+    if std::mem::take(&mut wait.marks.is_first) {
+        wait.wake = tracer::Wake::None;
+    }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::replay::{checkpoint, ended, measured};
+use crate::replay::{checkpoint, ended, measured, seam};
 
 /// What comes out with a threshold of 100, a word for each event.
 fn book(events: Vec<Event>) -> Vec<String> {
@@ -80,4 +80,21 @@ fn a_wait_that_ends_while_the_open_ones_are_listed_counts_once() {
         book(vec![checkpoint(1000, true, &[], &[wait]), ended(wait)]),
         ["500-1000=500r0", "|"]
     );
+}
+
+#[test]
+fn short_parts_at_a_seam_stand_alone() {
+    let cut = seam(1000, &[measured(990, 1000, 0)], |it| it.cuts = true);
+    let events = vec![cut, ended(measured(990, 1020, 0)), ended(measured(1030, 1040, 0))];
+    assert_eq!(book(events), ["990-1000=10r0", "|", "1000-1020=20r0"]);
+}
+
+#[test]
+fn a_cut_wait_whose_end_went_into_a_total_counts_once() {
+    let total = tracer::Wait { duration: 730, count: 3, ..measured(500, 1900, 0) };
+    let events = vec![
+        checkpoint(1000, true, &[], &[measured(500, 1000, 0)]),
+        checkpoint(2000, false, &[total], &[]),
+    ];
+    assert_eq!(book(events), ["500-1000=500r0", "|", "2x 1000-1900=230r0", "|"]);
 }

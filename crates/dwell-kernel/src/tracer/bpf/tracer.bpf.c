@@ -319,7 +319,7 @@ int list_open_waits(struct bpf_iter__task *context) {
     if (open->wait.state == STATE_PREEMPTED) open->wait.runnable = 0;
     open->object.syscall = -1;
     if (with_wakers) settle_wake(thread, &open->wait, &open->wake);
-    if (with_wakers && !has_run && stopped_at) {
+    if (with_wakers && !has_run && report_waits_before == -1ULL) {
         describe_object(&open->object, &open->wait, task);
         if (open->object.syscall == SYSCALL_FUTEX)
             bpf_copy_from_user_task(&open->object.owner, 4, (void *)open->object.arguments[0] + FUTEX_OWNER_OFFSET, task, 0);

@@ -15,6 +15,9 @@ use rustix::time::{ClockId, clock_gettime};
 use super::keeper::Keeper;
 use super::roots::Roots;
 
+/// A recorder may run for months.
+const MOST_PROBLEMS: usize = 1000;
+
 pub struct Jits {
     /// Without one, files are not followed, but the recording still says whose they must be.
     keeper: Option<Arc<Keeper>>,
@@ -135,7 +138,7 @@ impl Jits {
         if let Some(mut process) = self.processes.remove(&pid) {
             process.look_for_map(&mut self.notes);
             process.keep(self.keeper.as_deref(), |size, _| size > 0);
-            self.problems.extend(process.problem);
+            self.problems.extend(process.problem.filter(|_| self.problems.len() < MOST_PROBLEMS));
         }
     }
 
@@ -154,6 +157,14 @@ impl Jits {
             process.keep(self.keeper.as_deref(), |size, kept| size > kept + kept / 4);
         }
         gone.into_iter().for_each(|pid| self.close(pid));
+    }
+
+    /// Keeps all that has grown, for a file that is finished while the recording goes on.
+    pub fn keep_now(&mut self) {
+        for process in self.processes.values_mut() {
+            process.look_for_map(&mut self.notes);
+            process.keep(self.keeper.as_deref(), |size, kept| size != kept);
+        }
     }
 
     /// Gives a warning about the maps that were left out.
@@ -195,7 +206,11 @@ impl Process {
             .and_then(|file| Ok((self.owner.objection(&file.metadata()?), file)))
         {
             Ok((None, file)) => {
-                self.map = Some(Growing::new(Source::JitMap { pid: self.pid as i32 }, file));
+                let inode = |file: &File| file.metadata().ok().map(|it| it.ino());
+                let same = self.map.as_ref().filter(|old| inode(&old.file) == inode(&file));
+                let kept_bytes = same.map_or(0, |old| old.kept_bytes);
+                let source = Source::JitMap { pid: self.pid as i32 };
+                self.map = Some(Growing { kept_bytes, ..Growing::new(source, file) });
                 None
             }
             Ok((objection, _)) => objection,

@@ -2,15 +2,30 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use dwell_symbols::{Cache, Error, MappedFile, Source};
 
 enum Job {
     Binary(PathBuf, MappedFile),
     Jit(Source, Arc<File>),
+    Mark(Sender<()>),
+}
+
+/// Tells when the copies that were asked for up to some moment are in the cache.
+#[derive(Clone, Default)]
+pub struct Kept(Option<Arc<Mutex<Receiver<()>>>>);
+
+impl Kept {
+    /// Says whether they are.
+    pub fn wait(&self, at_most: Duration) -> bool {
+        let Some(Ok(reached)) = self.0.as_ref().map(|reached| reached.lock()) else { return true };
+        // The keeper tells by hanging up.
+        reached.recv_timeout(at_most) != Err(RecvTimeoutError::Timeout)
+    }
 }
 
 pub struct Keeper {
@@ -33,6 +48,7 @@ impl Keeper {
                 note(match job {
                     Job::Binary(path, file) => cache.store_binary(&recording_id, &path, &file),
                     Job::Jit(source, file) => cache.store(&recording_id, &source, &file),
+                    Job::Mark(_reached) => Ok(()),
                 });
             }
             note(cache.trim());
@@ -47,6 +63,12 @@ impl Keeper {
 
     pub(super) fn keep_jit_file(&self, source: Source, file: Arc<File>) {
         self.send(Job::Jit(source, file));
+    }
+
+    pub(super) fn mark(&self) -> Kept {
+        let (sender, reached) = channel();
+        self.send(Job::Mark(sender));
+        Kept(Some(Mutex::new(reached).into()))
     }
 
     fn send(&self, job: Job) {

@@ -8,12 +8,11 @@ mod roots;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use dwell_format::features::BuildIdEntry;
 use dwell_format::record::{Body, FileId, Mmap, OwnedFileId, misc};
 use dwell_symbols::{
     DESCRIPTOR_REMEDY, FileNote, Fingerprint, Holder, Library, MappedFile, Miss, Seen,
@@ -24,13 +23,15 @@ use hashbrown::HashSet;
 
 use self::files::{Files, Found};
 use self::jit::Jits;
-pub use self::keeper::Keeper;
+pub use self::keeper::{Keeper, Kept};
 use self::labels::Labels;
 use self::roots::{Roots, has_inode_of, inode_of, path_of};
 
 /// What the records call the kernel's own image.
 pub const KERNEL_NAME: &str = "[kernel.kallsyms]";
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// The cache may evict a binary, so one that is mapped again after this long is offered again.
+const KEEPING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Binaries {
     /// Whole records, made by `dwell_format::notes`.
@@ -47,10 +48,11 @@ pub struct Binaries {
     time: Option<SystemTime>,
     last_upkeep: Instant,
     vdso: Option<Vec<u8>>,
-    table: BTreeSet<BuildIdEntry>,
-    /// Paths of which some map carries no build id.
-    unidentified: HashSet<Vec<u8>>,
+    /// The recording has many files, and no end in sight. Each map then comes with its note, for
+    /// whichever file it lands in, and nothing is remembered for ever.
+    pub is_continuous: bool,
     kept: HashSet<Fingerprint>,
+    kept_since: Instant,
     /// The processes that have exec'd and mapped no file since. Their next is the program.
     starting: HashSet<i32>,
     /// For each cause, the first file that could not be read, and how many more.
@@ -72,9 +74,9 @@ impl Binaries {
             time: None,
             last_upkeep: Instant::now(),
             vdso: vdso_build_id(),
-            table: BTreeSet::new(),
-            unidentified: HashSet::new(),
+            is_continuous: false,
             kept: HashSet::new(),
+            kept_since: Instant::now(),
             starting: HashSet::new(),
             missed: BTreeMap::new(),
         }
@@ -102,15 +104,7 @@ impl Binaries {
             }
             _ => self.identify_code(map, time).map(|note| label(map, note)),
         };
-        let file = file.unwrap_or_else(|| map.file.into());
-        let is_image = is_kernel && map.path.starts_with(KERNEL_NAME.as_bytes());
-        let path = if is_image { KERNEL_NAME.as_bytes() } else { map.path };
-        if let OwnedFileId::BuildId(id) = &file {
-            self.table.insert(BuildIdEntry { is_kernel, path: path.to_vec(), id: id.clone() });
-        } else if !self.unidentified.contains(path) {
-            self.unidentified.insert(path.to_vec());
-        }
-        file
+        file.unwrap_or_else(|| map.file.into())
     }
 
     /// Appends the notes that the recording should hold before its next record.
@@ -126,6 +120,20 @@ impl Binaries {
             self.files.forget_unused();
             self.last_upkeep = Instant::now();
         }
+        if self.is_continuous && self.kept_since.elapsed() >= KEEPING_INTERVAL {
+            self.labels.forget_if_many();
+            self.kept.clear();
+            self.kept_since = Instant::now();
+        }
+    }
+
+    /// Has the names so far kept, for a file that is finished while the recording goes on.
+    pub fn keep_now(&mut self) -> Kept {
+        let Some(keeper) = self.keeper.as_ref().filter(|_| self.is_continuous) else {
+            return Kept::default();
+        };
+        self.jits.keep_now();
+        keeper.mark()
     }
 
     /// Takes forks, execs and exits, in time order with the mappings.
@@ -195,7 +203,7 @@ impl Binaries {
     /// Also says whether the note is new to the recording.
     fn note(&mut self, map: &Mmap, build_id: &[u8], seen: Seen) -> (FileNote, bool) {
         let (note, is_new) = self.labels.note(path_of(map), inode_of(map), build_id, seen);
-        if is_new {
+        if is_new || self.is_continuous {
             note.encode(&mut self.notes);
         }
         (note.clone(), is_new)
@@ -245,16 +253,6 @@ impl Binaries {
             self.holder.hold_debug_files(file, root, path_of(map));
         }
         self.holder.hold(file, root, path_of(map));
-    }
-
-    /// A reader gives a map without an id the one listed for its path, so a path that was shared
-    /// with such a map is left out.
-    pub fn build_ids(&self) -> Vec<BuildIdEntry> {
-        self.table
-            .iter()
-            .filter(|entry| !self.unidentified.contains(&entry.path))
-            .cloned()
-            .collect()
     }
 
     /// Waits until all is in the cache, and gives warnings about what is not.

@@ -1,10 +1,15 @@
 //! `dwell record`.
 
+mod aftercare;
+mod continuous;
+mod control;
+mod hook;
 mod threshold;
-mod values;
+pub(in crate::commands) mod values;
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -13,13 +18,19 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use dwell_format::offcpu::Layout;
+use dwell_format::text::counted;
+use dwell_kernel::control::{Address, Channel};
 use dwell_kernel::event::Sysfs;
 use dwell_kernel::target::{Lifetime, StopSignals, Workload, exit_code};
 use dwell_record::{
-    CallGraph, Clock, Level, OffCpuOptions, Options, Output, Rate, Recorder, WakerOptions,
+    CallGraph, Clock, Ending, Finished, Kept, Level, OffCpuOptions, Options, Output, Rate,
+    Recorder, Remote, Report, WakerOptions,
 };
 use rustix::process::{Signal, pidfd_send_signal};
 
+use self::aftercare::Aftercare;
+use self::continuous::ContinuousArgs;
+use self::control::Controller;
 use crate::event_args::EventArgs;
 use crate::target_args::TargetArgs;
 
@@ -30,7 +41,9 @@ use crate::target_args::TargetArgs;
   dwell record --wakers -- ./program           # also what ended each wait
   dwell record --call-graph dwarf -- ./program # whole stacks without frame pointers
   dwell record -g -p 1234 -- sleep 10          # a running process, for ten seconds
-  dwell record -a -z -e 'sched:*' -- sleep 1   # tracepoints on every CPU, compressed")]
+  dwell record -a -z -e 'sched:*' -- sleep 1   # tracepoints on every CPU, compressed
+  dwell record --wakers --overwrite --trigger-wait 1s,serve -p 1234  # the 30 s up to each stall
+  dwell record --off-cpu -F 99 -z --switch-output=10m -p 1234        # a file every ten minutes")]
 pub struct Args {
     #[command(flatten)]
     events: EventArgs,
@@ -112,16 +125,21 @@ pub struct Args {
     #[arg(short = 'k', long, value_name = "CLOCK", default_value = "monotonic", value_parser = values::clock)]
     clockid: Clock,
 
-    /// Start sampling after this many milliseconds
+    /// Start sampling after this many milliseconds; -1 waits for --control
     #[arg(
         short = 'D',
         long,
         value_name = "MS",
         default_value_t = 0,
         hide_default_value = true,
-        allow_negative_numbers = true
+        allow_negative_numbers = true,
+        value_parser = clap::value_parser!(i64).range(-1..=u32::MAX.into())
     )]
-    delay: u32,
+    delay: i64,
+
+    /// Take the commands enable, disable, snapshot, stop, ping and evlist from fifo:CTL[,ACK] or fd:CTL[,ACK]
+    #[arg(long, value_name = "CHANNEL")]
+    control: Option<Address>,
 
     /// The size of each CPU's ring: pages, or a size such as 8M
     #[arg(short, long, value_name = "PAGES", value_parser = values::ring_bytes)]
@@ -150,6 +168,9 @@ pub struct Args {
     /// The command to record; beside a target, it only sets the duration
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    continuous: ContinuousArgs,
 
     #[command(flatten)]
     target: TargetArgs,
@@ -189,32 +210,57 @@ fn record(args: Args) -> anyhow::Result<ExitCode> {
     };
     let options = args.options()?;
     let target = args.target.resolve(!args.command.is_empty())?;
+    let channel = args.control.as_ref().map(Channel::open).transpose()?;
     // Before signals are caught, since opening a FIFO waits for its reader.
     let output = Output::open(&args.output)?;
     let signals = StopSignals::install()?;
     // Past `ulimit -f` a write then fails, as on a full disk, instead of killing us.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())
         .context("cannot catch signals")?;
+    let (continuous, (remote, requests)) = (&args.continuous, Remote::new()?);
+    if continuous.has_many_files() {
+        let flag = if continuous.obeys_signal() { remote.file_flag() } else { Arc::default() };
+        signal_hook::flag::register(signal_hook::consts::SIGUSR2, flag)
+            .context("cannot catch signals")?;
+    }
 
     let takes_stdout = ["-", "/dev/stdout"].map(Path::new).contains(&args.output.as_path());
     let workload = (!args.command.is_empty()).then(|| Workload::spawn(&args.command, takes_stdout));
     let workload = workload.transpose()?;
     let command = workload.as_ref().map(Workload::pid);
     end_at_second_signal(&signals, workload.as_ref())?;
-    let recorder = Recorder::prepare(&options, &target, command, output, &notify)?;
+    let aftercare = Aftercare::start(continuous.hook(), continuous.switch_max_files, args.quiet);
+    let destination = continuous.destination(output, aftercare.reporter())?;
+    let recorder = Recorder::prepare(&options, &target, command, destination, requests, &notify)?;
     ensure!(signals.received().is_none(), "interrupted before the recording began");
+    let listening = channel.map(|channel| {
+        let (events, has_waits) = (recorder.events().to_vec(), options.off_cpu.is_some());
+        let (has_many_files, is_quiet) = (continuous.has_many_files(), args.quiet);
+        Controller { remote, events, has_waits, has_many_files, is_quiet }.listen(channel)
+    });
+    continuous.greeting(&args.output).inspect(|greeting| notify(greeting));
     let mut lifetime = Lifetime::new(&target, workload, &signals);
-    let summary = recorder.run(&mut lifetime);
-    if let Ok(summary) = &summary {
-        summary.warnings.iter().for_each(crate::notice);
-        if !args.quiet || summary.has_gaps() {
-            crate::notice(summary);
+    let mut ending = recorder.run(&mut lifetime, &notify);
+    drop(listening);
+    if let Ok(ending) = &mut ending {
+        ending.warnings.iter().for_each(crate::notice);
+        if let Some(summary) = ending.summary.take() {
+            let (path, reasons, kept) = (args.output.clone(), Vec::new(), Kept::default());
+            aftercare.reporter()(Report::Finished(Finished { path, summary, reasons, kept }));
         }
     }
-    HAS_ENDED.store(true, Ordering::SeqCst);
+    HAS_ENDED.store(continuous.hook().is_none(), Ordering::SeqCst);
     let status = lifetime.finish();
-    summary?;
-    Ok(status?.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
+    let files = aftercare.finish();
+    HAS_ENDED.store(true, Ordering::SeqCst);
+    let Ending { was_stopped, failed_files, .. } = ending?;
+    ensure!(failed_files == 0, "{} could not be written", counted(failed_files, "snapshot"));
+    if files == 0 {
+        notify("wrote nothing, since no snapshot was asked for or triggered");
+    }
+    // A stop that was asked for is no failure of the command that it ends.
+    let status = status?.filter(|it| !was_stopped || it.signal() != Some(Signal::TERM.as_raw()));
+    Ok(status.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
 }
 
 /// Set once the recording is written. A command that records may have more to do after that.
@@ -243,6 +289,10 @@ impl Args {
             !has_waits || self.clockid == Clock::Monotonic,
             "--off-cpu times waits by the monotonic clock: leave -k out"
         );
+        ensure!(
+            self.delay >= 0 || self.control.is_some(),
+            "-D -1 records nothing until `enable` comes: add --control"
+        );
         let implied = if has_waits || self.keep_stacks {
             Some(CallGraph::DWARF)
         } else {
@@ -267,7 +317,7 @@ impl Args {
             all_cgroups: self.all_cgroups,
             switch_events: self.switch_events,
             clock: self.clockid,
-            delay: Duration::from_millis(self.delay.into()),
+            delay: self.delay.try_into().map_or(Duration::MAX, Duration::from_millis),
             ring_bytes: self.mmap_pages,
             zstd_level: self.compression_level.filter(|&level| level > 0),
             no_cache: self.no_buildid_cache,
@@ -275,6 +325,8 @@ impl Args {
             off_cpu: has_waits.then_some(off_cpu),
             wakers: self.wakers.then_some(WakerOptions { command_lines: !self.no_command_lines }),
             thread_timers: self.thread_timers,
+            trigger: self.continuous.trigger(),
+            max_size: self.continuous.max_size,
             command_line: std::env::args_os()
                 .map(|word| word.to_string_lossy().into_owned())
                 .collect(),

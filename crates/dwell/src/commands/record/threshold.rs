@@ -2,20 +2,11 @@
 
 use std::time::Duration;
 
+use super::values::{SHORT_UNITS, time_in};
+
 /// Reads a number of milliseconds, or a number with a unit.
 pub fn parse(text: &str) -> Result<Duration, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let seconds_per_unit = match unit {
-        "ns" => Some(1e-9),
-        "us" | "µs" => Some(1e-6),
-        "ms" | "" => Some(1e-3),
-        "s" => Some(1.0),
-        _ => None,
-    };
-    let seconds =
-        number.parse::<f64>().ok().zip(seconds_per_unit).map(|(count, unit)| count * unit);
-    seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+    time_in(text, SHORT_UNITS.iter().chain(&[("", 1e-3)]))
         .ok_or_else(|| "expected milliseconds, or a time such as 50us, 20ms or 2s".to_owned())
 }
 

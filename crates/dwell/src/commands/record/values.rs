@@ -1,7 +1,40 @@
 //! Parsers for the values of `record`'s flags.
 
+use std::time::Duration;
+
 use dwell_format::offcpu::Layout;
 use dwell_record::{CallGraph, Clock, Rate};
+
+/// Each with its seconds.
+pub const SHORT_UNITS: [(&str, f64); 5] =
+    [("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0)];
+const LONG_UNITS: [(&str, f64); 3] = [("m", 60.0), ("h", 3600.0), ("d", 86400.0)];
+
+pub fn time_in<'a>(
+    text: &str,
+    mut units: impl Iterator<Item = &'a (&'a str, f64)>,
+) -> Option<Duration> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let (_, seconds) = units.find(|(name, _)| *name == unit)?;
+    Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds).ok()
+}
+
+pub fn time_or_zero(text: &str) -> Result<Duration, String> {
+    time_in(text, SHORT_UNITS.iter().chain(&LONG_UNITS))
+        .or((text == "0").then_some(Duration::ZERO))
+        .ok_or_else(|| "expected a time with its unit, such as 100ms, 30s, 5m, 1h or 1d".to_owned())
+}
+
+pub fn time(text: &str) -> Result<Duration, String> {
+    let time = time_or_zero(text)?;
+    if time.is_zero() { Err("expected a time above 0".into()) } else { Ok(time) }
+}
+
+/// In bytes.
+pub fn size(text: &str) -> Result<u64, String> {
+    let bytes = dwell_symbols::parse_size(text).ok().filter(|&bytes| bytes > 0);
+    bytes.ok_or_else(|| "expected a size such as 500K, 100M or 2G".to_owned())
+}
 
 pub fn frequency(text: &str) -> Result<Rate, String> {
     match text {
