@@ -1,4 +1,4 @@
-//! The stacks that a reader finds cut or lost: how much they weigh, why, and what helps.
+//! The stacks that a reader finds cut, guessed or lost: how much they weigh, why, and what helps.
 
 use dwell_format::attr::software;
 use dwell_format::notes::Cause;
@@ -19,10 +19,11 @@ const PERF_WAIT_FRAMES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flaw {
-    /// These three come from unwinding a copy while reading.
+    /// These four come from unwinding a copy while reading.
     CopyTooShort,
     NotUnwound,
     OtherProcessor,
+    Guessed,
     /// The recorder marked these four.
     SampleCut,
     WaitTooDeep,
@@ -33,10 +34,11 @@ pub(crate) enum Flaw {
     AtPerfWaitLimit,
 }
 
-const FLAWS: [Flaw; 9] = [
+const FLAWS: [Flaw; 10] = [
     Flaw::CopyTooShort,
     Flaw::NotUnwound,
     Flaw::OtherProcessor,
+    Flaw::Guessed,
     Flaw::SampleCut,
     Flaw::WaitTooDeep,
     Flaw::WaitNotUnwound,
@@ -163,6 +165,10 @@ impl Cuts {
             Flaw::OtherProcessor => {
                 "are copies that only a 64-bit x86 or ARM unwinder could read, and end in \
                  [truncated]; record with --call-graph fp"
+            }
+            Flaw::Guessed => {
+                "have a guessed caller, in code without usable unwind tables, so a caller may be wrong \
+                 or missing"
             }
             Flaw::SampleCut if was_unwound(&header.features.command_line()) => {
                 "outgrew their copy or met code without unwind tables, and end in [truncated]; record \

@@ -94,7 +94,7 @@ impl FrameTable {
                 frame.origin =
                     Some(Origin { binary: binary.clone(), version, instruction: offset });
                 if self.naming.inlines || self.naming.lines {
-                    let source = binary.source(offset);
+                    let source = binary.source_of_version(offset, version);
                     frame.line = source.line;
                     if self.naming.inlines {
                         frame.inlined = source.inlined;

@@ -174,6 +174,7 @@ impl<'a> Resolver<'a> {
     fn unwind(&mut self, view: &SampleView<'_>) {
         let copy = StackCopy::of_sample(&view.sample, &view.layout.attr, self.processor);
         let flaw = match copy.unwind(&mut self.unwinder, &view.thread.space, &mut self.unwound) {
+            None if self.unwinder.has_guessed() => Flaw::Guessed,
             None => return,
             Some(Cut::CopyTooShort { needed }) => {
                 self.cuts.copy_needed = self.cuts.copy_needed.max(needed);

@@ -142,6 +142,8 @@ pub struct Stack {
 pub enum End {
     #[default]
     Whole,
+    /// It is whole, but a caller in it was a guess.
+    Guessed,
     /// It outgrew the copy that a sample has room for.
     CutAtSampleCopy,
     /// It outgrew a copy that the walker made.
@@ -157,9 +159,13 @@ pub enum End {
 }
 
 impl End {
-    /// The first fault that was found.
+    /// The first fault that was found. A guess is the least of them.
     pub fn or(self, other: Self) -> Self {
-        if self == Self::Whole { other } else { self }
+        if self == Self::Whole || self == Self::Guessed && other != Self::Whole {
+            other
+        } else {
+            self
+        }
     }
 }
 

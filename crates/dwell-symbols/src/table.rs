@@ -1,4 +1,4 @@
-//! Symbols by address, with perf's rules for aliases and for symbols without a size.
+//! Symbols by address, with perf's rules for aliases.
 
 use std::cmp::Reverse;
 use std::sync::{Arc, Mutex};
@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 use crate::Symbol;
 use crate::demangle::display_name;
 use crate::diagnostics::lock;
+use crate::unwind::Extents;
 
 const PAGE: u64 = 4096;
 /// How many earlier symbols may lie between an address and a function that encloses them all.
@@ -37,6 +38,10 @@ pub(crate) struct Entry {
 pub(crate) struct SymbolTable {
     names: Arc<Vec<u8>>,
     entries: Vec<Entry>,
+    /// The starts of the symbols that have no size, in order.
+    stretched: Vec<u64>,
+    /// Without it, those reach the next symbol.
+    extents: Option<Extents>,
     /// Few symbols are ever hit, so only those are demangled and have their aliases compared.
     /// Keyed by the index of the last alias.
     chosen: Mutex<HashMap<usize, (Symbol, u64)>>,
@@ -55,6 +60,9 @@ impl SymbolTable {
                 || entry.start == function.start
                 || !function.contains(&entry.start)
         });
+        let places = entries.chunk_by(|a, b| a.start == b.start);
+        let stretched = places.filter(|aliases| aliases.iter().all(|it| it.end == it.start));
+        let stretched = stretched.map(|aliases| aliases[0].start).collect();
         let mut next_start = None;
         for entry in entries.iter_mut().rev() {
             if entry.end == entry.start {
@@ -63,7 +71,24 @@ impl SymbolTable {
             }
             next_start = Some(entry.start);
         }
-        Self { names, entries, chosen: Mutex::default() }
+        Self { names, entries, stretched, extents: None, chosen: Mutex::default() }
+    }
+
+    /// Ends each symbol without a size where its code does. The functions after it may have lost
+    /// their own symbols.
+    pub fn measured_by(self, extents: Option<Extents>) -> Self {
+        Self { extents, ..self }
+    }
+
+    fn is_stretched(&self, start: u64) -> bool {
+        self.stretched.binary_search(&start).is_ok()
+    }
+
+    /// Also says whether the file gave the symbol's size.
+    pub fn find_with_sizing(&self, address: u64) -> Option<(Symbol, bool)> {
+        let symbol = self.find(address)?;
+        let has_size = !self.is_stretched(symbol.start);
+        Some((symbol, has_size))
     }
 
     /// The start of the first symbol at or after `address`.
@@ -108,7 +133,9 @@ impl SymbolTable {
             let strength = (entry.end > entry.start, entry.is_typed, entry.binding);
             (Reverse(strength), underscores, Reverse(name.len()), is_wrapper)
         })?;
-        let chosen = (Symbol { name, start: entry.start }, entry.end);
+        let extents = self.extents.as_ref().filter(|_| self.is_stretched(entry.start));
+        let end = extents.map_or(entry.end, |extents| extents.end(entry.start..entry.end));
+        let chosen = (Symbol { name, start: entry.start }, end);
         lock(&self.chosen).insert(key, chosen.clone());
         Some(chosen)
     }

@@ -3,7 +3,7 @@
 use dwell_format::callchain::TRUNCATED;
 use dwell_format::record::misc;
 use dwell_format::{Attr, Sample};
-use dwell_symbols::{End, Machine, Registers, Step, Unwinder, Visit};
+use dwell_symbols::{End, Machine, Place, Registers, Step, Unwinder, Visit};
 
 use crate::Space;
 
@@ -49,6 +49,7 @@ pub struct StackCopy<M> {
     pub filled: Option<u64>,
     /// The address at which the thread ran, unless it was in the kernel.
     pub user_address: Option<u64>,
+    pub time: u64,
 }
 
 impl<'a> StackCopy<(u64, &'a [u8])> {
@@ -62,12 +63,14 @@ impl<'a> StackCopy<(u64, &'a [u8])> {
             registers,
             filled: (room != 0 && bytes.len() as u64 >= room).then_some(room),
             user_address: (sample.misc & misc::CPUMODE == misc::USER).then_some(sample.ip),
+            time: sample.time,
         }
     }
 }
 
 impl<M: Memory> StackCopy<M> {
-    /// Appends the frames, innermost first, and [`TRUNCATED`] if they are cut.
+    /// Appends the frames, innermost first, and [`TRUNCATED`] if they are cut. Afterwards the
+    /// unwinder tells whether it has guessed.
     pub fn unwind(
         &self,
         unwinder: &mut Unwinder,
@@ -86,6 +89,7 @@ impl<M: Memory> StackCopy<M> {
         chain: &mut Vec<u64>,
     ) -> Option<Cut> {
         let length = chain.len();
+        unwinder.begin(self.time);
         let cut = match &self.registers {
             Some(registers) if self.is_between_programs(registers, space) => return None,
             Some(registers) => {
@@ -109,7 +113,8 @@ impl<M: Memory> StackCopy<M> {
     /// Whether the thread was inside an exec, after the old program was dropped. Its registers are
     /// still that program's, and its kernel frames are all the stack there is.
     fn is_between_programs(&self, registers: &Registers, space: &Space) -> bool {
-        self.memory.word(registers.sp()).is_none()
+        registers.place() == Place::Top
+            && self.memory.word(registers.sp()).is_none()
             && self.user_address.is_none()
             && space.map_at(registers.pc()).is_none()
     }

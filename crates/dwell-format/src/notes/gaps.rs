@@ -40,6 +40,8 @@ impl Cause {
     /// A program in Python or Java has native frames alone, or some of its stacks have.
     pub const RUNTIME_REFUSED: Self = Self(20);
     pub const RUNTIME_FRAMES_MISSING: Self = Self(21);
+    /// Stacks that are whole, but in which a caller was a guess.
+    pub const GUESSED: Self = Self(40);
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

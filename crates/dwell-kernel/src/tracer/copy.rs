@@ -82,6 +82,8 @@ pub struct StackCopy {
     pub miss: Option<Miss>,
     /// Whether the stack may go on past the first piece.
     pub is_partial: bool,
+    /// Whether the walk that it resumes has guessed a caller.
+    pub is_after_guess: bool,
     pub pieces: Vec<Piece>,
 }
 
@@ -153,6 +155,7 @@ impl Assembler {
             },
             miss: Miss::new(header.miss),
             is_partial: header.is_partial != 0,
+            is_after_guess: header.is_after_guess != 0,
             pieces: std::iter::once(piece).chain(early.flat_map(|(_, pieces)| pieces)).collect(),
         })
     }

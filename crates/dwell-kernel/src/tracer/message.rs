@@ -28,6 +28,8 @@ impl StackId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackEnd {
     Complete,
+    /// Complete, but a caller was a guess.
+    Guessed,
     TooDeep,
     Failed,
     /// The rest is in the copy with the same id.
@@ -50,6 +52,7 @@ impl Walked {
     fn new(header: stack_header, frames: &[u8]) -> Self {
         let end = match stack_end(header.end.into()) {
             stack_end::END_COMPLETE => StackEnd::Complete,
+            stack_end::END_GUESSED => StackEnd::Guessed,
             stack_end::END_TOO_DEEP => StackEnd::TooDeep,
             stack_end::END_COPIED => StackEnd::Copied,
             stack_end::END_LOST => StackEnd::Lost,

@@ -27,7 +27,9 @@ pub use hints::{Facts, Hint, HintKind, Hints, Mark, Subject};
 pub use message::{CommandLine, Message, Sample, StackEnd, StackId, Walked};
 pub use object::{Call, Object};
 pub use programs::{Losses, Search, Tracer};
-pub use rules::{BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Rule, Rules, RuntimeTables};
+pub use rules::{
+    BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Return, Rule, Rules, RuntimeTables,
+};
 pub use support::check_support;
 pub use wait::{Marks, OpenWait, State, Wait, Wake};
 

@@ -12,6 +12,7 @@ use crate::bpf;
 /// Rules are loaded for this much code at a time.
 pub const CHUNK_BYTES: u64 = (size_of::<chunk>() - RULES_PER_CHUNK * size_of::<rule>()) as u64;
 const RULES_PER_CHUNK: usize = 32;
+const BYTE_GUESSED: u8 = 0x20;
 /// What the kernel's table holds.
 pub const MOST_CHUNKS: usize = 32768;
 
@@ -77,16 +78,26 @@ fn with_offsets(
     })
 }
 
+/// What a return to just after some byte would be. The values are those of `enum byte_mark`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Return {
+    ToCall = 0,
+    ToDirectCall = 0x40,
+    ToTrampoline = 0x80,
+    Never = 0xc0,
+}
+
 /// The rules of [`CHUNK_BYTES`] of code.
 pub struct Chunk(chunk);
 
 impl Chunk {
-    /// Takes each rule with the number of bytes that it holds for. What does not fit needs a copy.
-    pub fn new(runs: impl IntoIterator<Item = (u64, Rule)>) -> Self {
+    /// Takes each rule with the number of bytes that it holds for, and whether it is a guess. What
+    /// does not fit needs a copy.
+    pub fn new(runs: impl IntoIterator<Item = (u64, Rule, bool)>) -> Self {
         let mut chunk = chunk::default();
         let (mut start, mut count) = (0, 1);
         chunk.rules[0] = Rule::NeedsCopy.pack();
-        for (length, rule) in runs {
+        for (length, rule, is_guess) in runs {
             let rule = rule.pack();
             let known =
                 chunk.rules[..count].iter().position(|known| known.as_bytes() == rule.as_bytes());
@@ -96,10 +107,17 @@ impl Chunk {
                 count - 1
             });
             let end = (start + length).min(CHUNK_BYTES);
-            chunk.rule_of_byte[start as usize..end as usize].fill(index as u8);
+            let mark = if is_guess { BYTE_GUESSED } else { 0 };
+            chunk.rule_of_byte[start as usize..end as usize].fill(index as u8 | mark);
             start = end;
         }
         Self(chunk)
+    }
+
+    /// Takes one for each byte.
+    pub fn with_returns(mut self, returns: impl IntoIterator<Item = Return>) -> Self {
+        self.0.rule_of_byte.iter_mut().zip(returns).for_each(|(byte, mark)| *byte |= mark as u8);
+        self
     }
 
     /// As the walker reads it.
@@ -214,7 +232,7 @@ mod tests {
     #[test]
     fn a_chunk_shares_like_rules_and_leaves_what_does_not_fit_to_copies() {
         let rule = |cfa| Rule::Offsets { from_fp: false, cfa, return_address: Some(-8), fp: None };
-        let Chunk(chunk) = Chunk::new((1..=40).chain([1]).map(|cfa| (10, rule(cfa))));
+        let Chunk(chunk) = Chunk::new((1..=40).chain([1]).map(|cfa| (10, rule(cfa), false)));
         let at = |byte: usize| chunk.rules[usize::from(chunk.rule_of_byte[byte])];
         assert_eq!([0, 9, 10, 309, 400].map(|byte| at(byte).cfa_offset), [1, 1, 2, 31, 1]);
         assert!([310, 399, 410, 511].map(at).into_iter().all(needs_copy));

@@ -48,7 +48,7 @@ fn fill_chain<'a>(
             }
         }
         match stack.end {
-            End::Whole | End::WithoutRuntime => {}
+            End::Whole | End::Guessed | End::WithoutRuntime => {}
             End::Lost => push(callchain::USER, callchain::STACK_LOST),
             _ => push(callchain::USER, callchain::TRUNCATED),
         }

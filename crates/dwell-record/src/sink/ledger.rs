@@ -249,6 +249,12 @@ impl Ledger {
                 Cause::RUNTIME_FRAMES_MISSING,
                 format!("{stacks} without some frames of Python or Java, which could not be read"),
             ),
+            End::Guessed => (
+                Cause::GUESSED,
+                format!(
+                    "{stacks} with a guessed caller, in code without usable unwind tables (a caller may be wrong or missing)"
+                ),
+            ),
             End::CutUnwinding | End::Whole => (
                 Cause::CUT_UNWINDING,
                 format!(

@@ -4,7 +4,7 @@ use dwell_format::attr::field;
 use dwell_format::callchain::{self, TRUNCATED};
 use dwell_format::{Sample, Words};
 use dwell_kernel::tracer::{self, CopyStart, MAX_WAIT_FRAMES};
-use dwell_symbols::{Machine, Registers, Step, Unwinder, Visit};
+use dwell_symbols::{Machine, Place, Registers, Step, Unwinder, Visit};
 use dwell_tasks::{Cut, Memory, Space, StackCopy};
 
 use crate::plan::Shape;
@@ -73,20 +73,17 @@ pub fn of_walker(
     let CopyStart { pc, sp, fp, link, is_return_address, ref all_registers } = copy.start;
     let registers = Machine::HOST.and_then(|host| match all_registers {
         Some((mask, values)) => Registers::from_perf(host, *mask, values.iter().copied()),
-        None => Some(
-            Registers::minimal(host, pc - u64::from(is_return_address), sp, fp)
-                .with_link_register(link),
-        ),
+        None => {
+            let place = if is_return_address { Place::ReturnAddress } else { Place::UnderSignal };
+            Some(Registers::minimal(host, pc, sp, fp).with_link_register(link).at(place))
+        }
     });
     let memory = |address| copy.word(address);
     let filled = copy.is_partial.then_some(copy.size() as u64);
-    let whole = StackCopy { registers, memory, filled, user_address: Some(pc) };
-    let (mut addresses, end) = unwind(&whole, End::CutAtWalkerCopy, space, unwinder, guide);
-    // A resumed walk begins with a caller, which readers look up one byte early.
-    if let Some(first) = addresses.first_mut().filter(|_| all_registers.is_none()) {
-        *first += 1;
-    }
-    (addresses, end)
+    let user_address = all_registers.is_some().then_some(pc);
+    let whole = StackCopy { registers, memory, filled, user_address, time: copy.time };
+    let (addresses, end) = unwind(&whole, End::CutAtWalkerCopy, space, unwinder, guide);
+    (addresses, if copy.is_after_guess { end.or(End::Guessed) } else { end })
 }
 
 fn unwind(
@@ -98,6 +95,7 @@ fn unwind(
 ) -> (Vec<u64>, End) {
     let mut addresses = Vec::new();
     let end = match copy.unwind_guided(unwinder, space, guide, &mut addresses) {
+        None if unwinder.has_guessed() => End::Guessed,
         None => End::Whole,
         Some(Cut::CopyTooShort { .. }) => too_short,
         Some(Cut::Failed | Cut::OtherProcessor) => End::CutUnwinding,

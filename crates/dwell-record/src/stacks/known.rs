@@ -106,6 +106,7 @@ pub fn stack_of(walked: &Walked, runtimes: &mut Runtimes) -> Stack {
     };
     let end = match walked.end {
         StackEnd::Complete | StackEnd::Copied => End::Whole,
+        StackEnd::Guessed => End::Guessed,
         StackEnd::TooDeep => End::CutAtDepth(walked.frames.len() as u16),
         StackEnd::Failed => End::CutUnwinding,
         StackEnd::Lost => End::Lost,

@@ -212,7 +212,9 @@ impl Stacks {
 
 /// The mark of a cut counts as a frame, since perf reads no more than the limit.
 fn limit_sample(stack: &mut Stack, shape: &Shape) {
-    if stack.frames.len() + usize::from(stack.end != End::Whole) > shape.most_frames {
+    if stack.frames.len() + usize::from(!matches!(stack.end, End::Whole | End::Guessed))
+        > shape.most_frames
+    {
         stack.frames.truncate(shape.most_frames.saturating_sub(1));
         stack.end = End::CutAtDepth(shape.most_frames as u16);
     }

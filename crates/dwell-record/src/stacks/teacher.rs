@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 
 use dwell_kernel::bpf;
 use dwell_kernel::tracer::{
-    BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Mark, Miss, Rule, Rules,
+    BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Mark, Miss, Return, Rule, Rules,
 };
-use dwell_symbols::{AddressSpace, Base, Binary, Machine, SimpleRule, Source, Unwinder};
+use dwell_symbols::{
+    AddressSpace, Base, Basis, Binary, Landing, Machine, SimpleRule, Source, Unwinder,
+};
 use dwell_tasks::Space;
 use hashbrown::{HashMap, HashSet};
 
@@ -108,6 +110,8 @@ impl Teacher {
         mark: &mut impl FnMut(&Binary) -> Option<Mark>,
     ) -> Result<bool, bpf::Error> {
         let number = match space.find(miss.address) {
+            // While it has no number, the stacks through its code come here, where the records are.
+            Some((binary, _)) if binary.needs_unwind_records() => return Ok(true),
             _ if is_jit(space, miss.address) => BinaryNumber::JIT,
             Some((binary, offset)) if offset == miss.offset => {
                 let number = self
@@ -163,9 +167,22 @@ fn is_jit(space: &Space, address: u64) -> bool {
 /// The rules for the code at `index` times [`CHUNK_BYTES`] in a binary.
 pub fn chunk_of(binary: &Binary, index: u32, unwinder: &mut Unwinder) -> Chunk {
     let start = u64::from(index) * CHUNK_BYTES;
-    let runs =
-        Machine::HOST.map(|host| unwinder.simple_rules(binary, start..start + CHUNK_BYTES, host));
-    Chunk::new(runs.into_iter().flatten().map(|(length, rule)| (length, kernel_rule(rule))))
+    let Some(host) = Machine::HOST else { return Chunk::new([]) };
+    let runs = unwinder.simple_rules(binary, start..start + CHUNK_BYTES, host);
+    let returns = unwinder.landings(binary, start, &runs, host).into_iter().map(kernel_return);
+    let runs = runs
+        .iter()
+        .map(|&(length, rule, basis)| (length, kernel_rule(rule), basis == Basis::Guess));
+    Chunk::new(runs).with_returns(returns)
+}
+
+fn kernel_return(landing: Landing) -> Return {
+    match landing {
+        Landing::Call => Return::ToCall,
+        Landing::DirectCall => Return::ToDirectCall,
+        Landing::Trampoline => Return::ToTrampoline,
+        Landing::Nothing => Return::Never,
+    }
 }
 
 fn kernel_rule(rule: SimpleRule) -> Rule {

@@ -62,7 +62,7 @@ impl Section {
 #[derive(Clone, Copy)]
 pub(crate) struct Segment {
     pub kind: elf::ProgramType,
-    is_executable: bool,
+    pub is_executable: bool,
     pub offset: u64,
     pub file_size: u64,
     pub address: u64,

@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Elf, Section};
 use crate::table::{Binding, Entry, SymbolTable};
+use crate::unwind::Extents;
 
 /// Gathers the symbols of one or more files that describe the same binary.
 #[derive(Default)]
@@ -18,6 +19,7 @@ pub(crate) struct SymbolLoader {
     names: Vec<u8>,
     entries: Vec<Entry>,
     takes_only_variables: bool,
+    extents: Option<Extents>,
 }
 
 impl SymbolLoader {
@@ -31,6 +33,7 @@ impl SymbolLoader {
         let bases: Vec<_> = (elf.sections.iter())
             .map(|section| section.has_flag(elf::SHF_ALLOC).then_some(0))
             .collect();
+        self.extents = self.extents.take().or_else(|| Extents::of(elf));
         self.add_placed(elf, &bases);
     }
 
@@ -51,7 +54,7 @@ impl SymbolLoader {
     }
 
     pub fn finish(self) -> SymbolTable {
-        SymbolTable::new(Arc::new(self.names), self.entries)
+        SymbolTable::new(Arc::new(self.names), self.entries).measured_by(self.extents)
     }
 
     /// `bases` has what to add to the symbols of each section, or `None` to skip them.

@@ -1,24 +1,26 @@
 //! `jit-PID.dump`: a log of the code that a runtime generated and moved, with times.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
-use dwell_format::text::until_nul;
-use gimli::{EndianSlice, Reader, RunTimeEndian};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use object::elf::Machine;
 
-use crate::Symbol;
+use super::records::{Header, Record, Timed};
 use crate::demangle::display_name;
+use crate::{SourceLine, Symbol};
 
-const HEADER_SIZE: u64 = 40;
-const RECORD_HEADER_SIZE: u64 = 16;
-const CODE_LOAD: u32 = 0;
-const CODE_MOVE: u32 = 1;
-const FLAG_ARCH_TIMESTAMP: u64 = 1;
-/// A record's name is within this many bytes. The machine code after it is skipped.
-const LONGEST_PREFIX: u64 = 16 << 10;
+type Lines = Arc<[(u32, SourceLine)]>;
 
+/// A function's `.eh_frame`.
+#[derive(Clone)]
+pub(crate) struct Unwinding {
+    pub code: Range<u64>,
+    pub table: Arc<[u8]>,
+}
+
+#[derive(Clone)]
 struct Code {
     start: u64,
     end: u64,
@@ -29,6 +31,9 @@ struct Code {
     name: Arc<[u8]>,
     /// Where its machine code lies in the file, if the record holds all of it.
     position: Option<u64>,
+    /// By distance from its start.
+    lines: Option<Lines>,
+    unwind_table: Option<Arc<[u8]>>,
 }
 
 pub(crate) struct JitDump {
@@ -36,6 +41,7 @@ pub(crate) struct JitDump {
     code: Vec<Code>,
     pub machine: Machine,
     pub reuses_addresses: bool,
+    pub has_unwind_records: bool,
     /// The earliest and the latest time of its code.
     pub times: Option<(u64, u64)>,
     /// Times are the CPU's counter instead of `CLOCK_MONOTONIC`.
@@ -45,25 +51,13 @@ pub(crate) struct JitDump {
 
 impl JitDump {
     pub fn parse(mut input: impl Read) -> io::Result<Self> {
-        let foreign = || io::Error::new(io::ErrorKind::InvalidData, "not a jitdump file");
-        let mut header = [0; HEADER_SIZE as usize];
-        input.read_exact(&mut header).map_err(|_| foreign())?;
-        let endian = match &header[..4] {
-            b"DTiJ" => RunTimeEndian::Little,
-            b"JiTD" => RunTimeEndian::Big,
-            _ => return Err(foreign()),
-        };
-        let size = EndianSlice::new(&header[8..], endian).read_u32().map_err(|_| foreign())?;
-        let flags = EndianSlice::new(&header[32..], endian).read_u64().map_err(|_| foreign())?;
-        let machine = EndianSlice::new(&header[12..], endian).read_u32().map_err(|_| foreign())?;
-        skip(&mut input, u64::from(size).checked_sub(HEADER_SIZE).ok_or_else(foreign)?)?;
-
-        let (code, loads, buffer) = Default::default();
-        let mut log = Log { endian, code, loads, buffer, position: size.into() };
+        let header = Header::read(&mut input)?;
+        let mut log = Log { position: header.size, ..Log::default() };
         let is_cut = loop {
-            match log.read_record(&mut input) {
-                Some(true) => {}
-                outcome => break outcome.is_none(),
+            let Some(next) = header.next_record(&mut input) else { break true };
+            let Some(next) = next else { break false };
+            if log.add(next, &header).is_none() {
+                break true;
             }
         };
         let mut code = log.code;
@@ -77,11 +71,12 @@ impl JitDump {
         let times = || code.iter().map(|code| code.since.0);
         let times = times().min().zip(times().max());
         Ok(Self {
+            has_unwind_records: code.iter().any(|code| code.unwind_table.is_some()),
             code,
-            machine: Machine(machine as u16),
+            machine: header.machine,
             reuses_addresses,
             times,
-            counts_cycles: flags & FLAG_ARCH_TIMESTAMP != 0,
+            counts_cycles: header.counts_cycles,
             is_cut,
         })
     }
@@ -109,6 +104,19 @@ impl JitDump {
         Some(Symbol { name: display_name(&code.name), start: code.start })
     }
 
+    pub fn line(&self, address: u64, version: u32) -> Option<SourceLine> {
+        let code = self.find(address, version)?;
+        let (lines, distance) = (code.lines.as_ref()?, address.checked_sub(code.start)?);
+        let after = lines.partition_point(|&(start, _)| u64::from(start) <= distance);
+        // Some runtimes give the prologue no line. Line 0 marks code that has none.
+        Some(lines.get(after.saturating_sub(1))?.1.clone()).filter(|it| it.line != 0)
+    }
+
+    pub fn unwinding(&self, address: u64, version: u32) -> Option<Unwinding> {
+        let code = self.find(address, version)?;
+        Some(Unwinding { code: code.start..code.end, table: code.unwind_table.clone()? })
+    }
+
     /// The position in the file and the size of the machine code that starts at `address`.
     pub fn bytes_of(&self, address: u64, version: u32) -> Option<(u64, u64)> {
         let code = self.find(address, version).filter(|code| code.start == address)?;
@@ -116,72 +124,59 @@ impl JitDump {
     }
 }
 
+#[derive(Default)]
 struct Log {
-    endian: RunTimeEndian,
     code: Vec<Code>,
     /// Indexes into `code` by the runtime's own, which is how a move refers to its code.
     loads: HashMap<u64, usize>,
-    buffer: Vec<u8>,
+    /// These two wait for their code, the lines by its address.
+    next_lines: HashMap<u64, Lines>,
+    next_table: Option<Arc<[u8]>>,
+    files: HashSet<Arc<str>>,
     /// Of the next record.
     position: u64,
 }
 
 impl Log {
-    /// Whether there was a record, or `None` if it is cut or malformed.
-    fn read_record(&mut self, input: &mut impl Read) -> Option<bool> {
-        self.buffer.clear();
-        if input.take(RECORD_HEADER_SIZE).read_to_end(&mut self.buffer).ok()? == 0 {
-            return Some(false);
-        }
-        let mut header = EndianSlice::new(&self.buffer, self.endian);
-        let (kind, size, time) =
-            (header.read_u32().ok()?, header.read_u32().ok()?, header.read_u64().ok()?);
-        // Runtimes that write through a mapping leave zeros after their last record.
-        if (kind, size, time) == (0, 0, 0) {
-            return Some(false);
-        }
-        let size = u64::from(size).checked_sub(RECORD_HEADER_SIZE)?;
-        let body = self.position + RECORD_HEADER_SIZE;
-        self.position = body + size;
-        self.buffer.resize(size.min(LONGEST_PREFIX) as usize, 0);
-        input.read_exact(&mut self.buffer).ok()?;
-        skip(input, size.saturating_sub(LONGEST_PREFIX)).ok()?;
-
-        // Both kinds start with the process, the thread and an address that repeats the code's.
-        let word = |index: usize| {
-            EndianSlice::new(self.buffer.get(index * 8..)?, self.endian).read_u64().ok()
-        };
-        let (start, size, name, position) = match kind {
-            CODE_LOAD => {
-                let name: Arc<[u8]> = until_nul(self.buffer.get(40..)?).into();
-                self.loads.insert(word(4)?, self.code.len());
-                let position = body + 40 + name.len() as u64 + 1;
-                let is_whole = position.saturating_add(word(3)?) <= self.position;
-                (word(2)?, word(3)?, name, is_whole.then_some(position))
+    /// `None` if the record is malformed.
+    fn add(&mut self, Timed { record, time, size }: Timed, header: &Header) -> Option<()> {
+        let (at, since) = (self.position, (time, self.code.len()));
+        self.position += size;
+        match record {
+            Record::Load { start, size, index, name, code_at } => {
+                let end = start.checked_add(size)?;
+                let (lines, unwind_table) =
+                    (self.next_lines.remove(&start), self.next_table.take());
+                let position = code_at.map(|code_at| at + code_at);
+                self.loads.insert(index, self.code.len());
+                self.code.push(Code {
+                    start,
+                    end,
+                    reach: 0,
+                    since,
+                    name,
+                    position,
+                    lines,
+                    unwind_table,
+                });
             }
-            CODE_MOVE => match self.loads.get(&word(5)?).and_then(|&at| self.code.get(at)) {
-                Some(load) => {
-                    let is_whole = word(4)? <= load.end - load.start;
-                    (word(3)?, word(4)?, load.name.clone(), load.position.filter(|_| is_whole))
-                }
-                None => return Some(true),
-            },
-            _ => return Some(true),
-        };
-        let since = (time, self.code.len());
-        self.code.push(Code {
-            start,
-            end: start.checked_add(size)?,
-            reach: 0,
-            since,
-            name,
-            position,
-        });
-        Some(true)
+            Record::Move { start, size, index } => {
+                let Some(load) = self.loads.get(&index).map(|&at| &self.code[at]) else {
+                    return Some(());
+                };
+                let position = load.position.filter(|_| size <= load.end - load.start);
+                let end = start.checked_add(size)?;
+                self.code.push(Code { start, end, since, position, ..load.clone() });
+            }
+            Record::Lines(body) => {
+                let share =
+                    |name: &str| self.files.get_or_insert_with(name, |it| it.into()).clone();
+                let lines = header.lines(&body, share);
+                self.next_lines.extend(lines.map(|(start, lines)| (start, lines.into())));
+            }
+            Record::Unwinding(table) => self.next_table = Some(table),
+            Record::Other => {}
+        }
+        Some(())
     }
-}
-
-fn skip(input: &mut impl Read, length: u64) -> io::Result<()> {
-    let skipped = io::copy(&mut input.take(length), &mut io::sink())?;
-    if skipped == length { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }

@@ -1,7 +1,9 @@
 //! Names of code that a process generated while it ran.
 
 pub(crate) mod dump;
+mod follower;
 pub(crate) mod map;
+mod records;
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Read};
@@ -13,14 +15,16 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use hashbrown::HashMap;
 
-use self::dump::JitDump;
+use self::dump::{JitDump, Unwinding};
+use self::follower::Follower;
 use self::map::JitMap;
+use crate::binary::{Binary, Kind};
 use crate::cache::{self, Member};
 use crate::context::Context;
 use crate::diagnostics::lock;
 use crate::elf::Contents;
 use crate::root::open_regular;
-use crate::{Code, InstructionSet, JitProcess, Symbol, code};
+use crate::{Code, InstructionSet, JitProcess, SourceInfo, Symbol, code};
 
 const LARGEST_MAP: u64 = 1 << 30;
 const NO_MAP: &str = "generated code has no names without a /tmp/perf-PID.map; have the runtime \
@@ -39,6 +43,8 @@ pub(crate) struct Jit {
     dump_path: Option<PathBuf>,
     map: OnceLock<Loaded<JitMap>>,
     dump: OnceLock<Loaded<JitDump>>,
+    /// In the recorder, which reads the dump as it grows.
+    follower: Mutex<Option<Follower>>,
     was_born_in_recording: AtomicBool,
     /// Set by a sample that lies long before all of the dump.
     has_early_sample: AtomicBool,
@@ -46,10 +52,43 @@ pub(crate) struct Jit {
     asked: Mutex<HashMap<u64, bool>>,
 }
 
+impl Binary {
+    /// For the recorder: takes unwind records from this jitdump as they are written.
+    pub fn follow_dump(&self, file: File) {
+        if let Kind::Jit(jit) = &self.kind {
+            *lock(&jit.follower) = Some(Follower::new(file));
+        }
+    }
+
+    /// Whether the dump that is followed has shown code that takes its unwind record to cross.
+    pub fn needs_unwind_records(&self) -> bool {
+        let Kind::Jit(jit) = &self.kind else { return false };
+        lock(&jit.follower).as_mut().is_some_and(Follower::needs_records)
+    }
+
+    /// Like [`Self::source`], with the `version` of [`Self::symbol`].
+    pub fn source_of_version(&self, offset: u64, version: u32) -> SourceInfo {
+        let Kind::Jit(jit) = &self.kind else { return self.source(offset) };
+        let line = jit.dump().and_then(|dump| dump.line(offset, version));
+        SourceInfo { line, ..SourceInfo::default() }
+    }
+}
+
 impl Jit {
     pub fn new(context: Arc<Context>, pid: i32, dump_path: Option<PathBuf>) -> Self {
         let (map, dump, was_born_in_recording, has_early_sample, asked) = Default::default();
-        Self { context, pid, dump_path, map, dump, was_born_in_recording, has_early_sample, asked }
+        let follower = Mutex::default();
+        Self {
+            context,
+            pid,
+            dump_path,
+            map,
+            dump,
+            follower,
+            was_born_in_recording,
+            has_early_sample,
+            asked,
+        }
     }
 
     pub fn has_dump(&self) -> bool {
@@ -222,6 +261,16 @@ impl Jit {
         });
         lock(&self.asked).insert(address, symbol.is_some());
         symbol
+    }
+
+    /// The unwind record of the code at `address` at `time`, or in the recorder of the newest.
+    pub fn unwinding(&self, address: u64, time: u64) -> Option<Unwinding> {
+        self.dump_path.as_ref()?;
+        if let Some(follower) = &mut *lock(&self.follower) {
+            return follower.unwinding(address);
+        }
+        let dump = self.dump().filter(|dump| dump.has_unwind_records)?;
+        dump.unwinding(address, self.version_at(address, time))
     }
 
     pub fn symbol_in_dump(&self, address: u64) -> Option<Symbol> {

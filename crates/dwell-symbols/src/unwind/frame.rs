@@ -3,7 +3,7 @@
 use gimli::{EndianSlice, EvaluationResult, LittleEndian};
 
 use super::End;
-use super::machine::{Description, REGISTER_COUNT, Registers};
+use super::machine::{Description, Place, REGISTER_COUNT, Registers};
 use super::rule::{Base, Cfa, Row, Rule, SimpleRule, Value};
 
 /// An address further than this above the copy is not on the same stack.
@@ -11,6 +11,7 @@ const LARGEST_STACK: u64 = 16 << 20;
 const LONGEST_EXPRESSION: u32 = 256;
 
 /// What was copied of the thread's memory.
+#[derive(Clone)]
 struct Stack<M> {
     /// The sampled stack pointer.
     start: u64,
@@ -27,6 +28,7 @@ impl<M: Fn(u64) -> Option<u64>> Stack<M> {
 }
 
 /// The frame that a walk has reached.
+#[derive(Clone)]
 pub(super) struct Frame<M> {
     machine: &'static Description,
     stack: Stack<M>,
@@ -36,7 +38,7 @@ pub(super) struct Frame<M> {
     /// A frame record does not give the caller's stack pointer where it may lie anywhere in its frame.
     is_sp_estimated: bool,
     /// Restore only the stack and frame pointers where a rule allows. Few rules need the others.
-    takes_shortcuts: bool,
+    pub takes_shortcuts: bool,
 }
 
 impl<M: Fn(u64) -> Option<u64>> Frame<M> {
@@ -45,10 +47,14 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             machine: registers.machine.description(),
             stack: Stack { start: registers.sp(), word_at },
             registers: registers.clone(),
-            is_return_address: false,
+            is_return_address: registers.place == Place::ReturnAddress,
             is_sp_estimated: false,
             takes_shortcuts,
         }
+    }
+
+    pub fn word(&self, address: u64) -> Option<u64> {
+        (self.stack.word_at)(address)
     }
 
     /// Becomes the caller's frame, or says why the walk is over.
@@ -66,12 +72,14 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             // Register 0 holds the system call's result, which is 0 in the child.
             Rule::Cloning if self.registers.get(0) == Some(0) => return Err(End::Complete),
             Rule::Cloning => self.step_by_row(&Row::at_entry(self.machine))?,
-            Rule::FramePointer => self.step_by_frame_pointer()?,
+            Rule::Untabled | Rule::Generated | Rule::FramePointer => {
+                self.step_by_frame_pointer()?
+            }
             Rule::Outermost => return Err(End::Complete),
             Rule::Unknown => return Err(End::Failed),
         }
-        self.is_sp_estimated =
-            matches!(rule, Rule::FramePointer) && self.machine.link_register.is_some();
+        self.is_sp_estimated = self.machine.link_register.is_some()
+            && matches!(rule, Rule::Untabled | Rule::Generated | Rule::FramePointer);
         self.registers.pc &= self.machine.address_mask;
         if self.registers.pc == 0 && self.is_return_address { Err(End::Complete) } else { Ok(()) }
     }
@@ -93,6 +101,10 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
                 }
                 Ok(self.register(register)?.wrapping_add_signed(offset.into()))
             }
+            Cfa::Saved { register, slot, offset } => {
+                let saved = self.value(&Value::AtRegisterPlus(register, slot), 0)?;
+                Ok(saved.wrapping_add_signed(offset.into()))
+            }
             Cfa::Expression(ref code) => self.evaluate(code, None),
         }
     }
@@ -113,8 +125,8 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
         }
         let pc = self.stack.read(cfa.wrapping_add_signed(pc.into()))?;
         let fp = match fp.map(|offset| cfa.wrapping_add_signed(offset.into())) {
-            Some(slot) if slot >= sp => (self.stack.word_at)(slot),
-            _ => self.registers.get(frame_pointer),
+            Some(slot) => self.word(slot),
+            None => self.registers.get(frame_pointer),
         };
         self.registers.reset(pc, cfa, fp);
         self.is_return_address = true;
@@ -122,8 +134,12 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
     }
 
     fn step_by_row(&mut self, row: &Row) -> Result<(), End> {
+        self.step_to(row, self.cfa(row)?)
+    }
+
+    /// Applies the rest of a row.
+    pub fn step_to(&mut self, row: &Row, cfa: u64) -> Result<(), End> {
         let sp = self.registers.sp();
-        let cfa = self.cfa(row)?;
         // Only a function that has called nothing can have an empty frame.
         if !row.is_signal && (cfa < sp || cfa == sp && self.is_return_address) {
             return Err(End::Failed);
@@ -134,10 +150,10 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
         let mut restored = [None; REGISTER_COUNT];
         for ((register, value), restored) in row.saved.iter().zip(&mut restored) {
             *restored = match value {
-                // Compilers do not describe an epilogue's pops. A slot below the stack pointer
-                // has been popped, and the register holds its value again.
+                // The kernel's copy lacks what lies below the stack pointer. Most such slots have
+                // been popped, so the register holds the value again.
                 Value::AtCfaPlus(offset) if cfa.wrapping_add_signed((*offset).into()) < sp => {
-                    self.registers.get(*register)
+                    self.value(value, cfa).ok().or(self.registers.get(*register))
                 }
                 _ => self.value(value, cfa).ok(),
             };
@@ -159,6 +175,9 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             Value::Undefined => Err(End::Failed),
             Value::AtCfaPlus(offset) => self.stack.read(cfa.wrapping_add_signed((*offset).into())),
             Value::CfaPlus(offset) => Ok(cfa.wrapping_add_signed((*offset).into())),
+            Value::AtRegisterPlus(register, offset) => {
+                self.stack.read(self.register(*register)?.wrapping_add_signed((*offset).into()))
+            }
             Value::Register(register) => self.register(*register),
             Value::AtExpression(code) => self.stack.read(self.evaluate(code, Some(cfa))?),
             Value::Expression(code) => self.evaluate(code, Some(cfa)),

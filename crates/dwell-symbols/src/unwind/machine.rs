@@ -30,8 +30,9 @@ pub(super) struct Description {
     pub address_mask: u64,
     /// The code that returns from a signal handler.
     pub sigreturn: &'static [u8],
-    /// System calls that start a thread, where glibc leaves a gap in its tables.
-    pub clones: &'static [&'static [u8]],
+    /// System calls that start a thread, where C libraries have no tables. Each comes with the
+    /// distance from its start to the last place at which its result still tells parent from child.
+    pub clones: &'static [(&'static [u8], u64)],
     /// Where the interrupted registers start, from the stack pointer of that code, and their order.
     pub signal_registers: (u64, &'static [u8]),
 }
@@ -52,8 +53,13 @@ const X86_64: Description = Description {
     address_mask: u64::MAX,
     // mov $15, %rax; syscall
     sigreturn: &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
-    // mov $56 or $435, %eax; syscall
-    clones: &[&[0xb8, 0x38, 0, 0, 0, 0x0f, 0x05], &[0xb8, 0xb3, 0x01, 0, 0, 0x0f, 0x05]],
+    clones: &[
+        // glibc: mov $56 or $435, %eax; syscall
+        (&[0xb8, 0x38, 0, 0, 0, 0x0f, 0x05], 20),
+        (&[0xb8, 0xb3, 0x01, 0, 0, 0x0f, 0x05], 20),
+        // musl: sub $8, %rsi; mov %rcx, (%rsi); syscall
+        (&[0x48, 0x83, 0xee, 0x08, 0x48, 0x89, 0x0e, 0x0f, 0x05], 15),
+    ],
     signal_registers: (40, &[8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, PC]),
 };
 
@@ -122,11 +128,21 @@ impl Description {
     }
 }
 
+/// What a walk's first address is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Top,
+    /// These two are where another walk has stopped.
+    ReturnAddress,
+    UnderSignal,
+}
+
 /// The registers of one frame, as far as they are known.
 #[derive(Clone, Debug)]
 pub struct Registers {
     pub(super) machine: Machine,
     pub(super) pc: u64,
+    pub(super) place: Place,
     values: [u64; REGISTER_COUNT],
     known: u32,
 }
@@ -144,7 +160,8 @@ impl Registers {
     }
 
     pub fn minimal(machine: Machine, pc: u64, sp: u64, fp: u64) -> Self {
-        let mut registers = Self { machine, pc, values: [0; REGISTER_COUNT], known: 0 };
+        let mut registers =
+            Self { machine, pc, place: Place::Top, values: [0; REGISTER_COUNT], known: 0 };
         registers.reset(pc, sp, Some(fp));
         registers
     }
@@ -155,6 +172,14 @@ impl Registers {
         (self.pc, self.known) = (pc, 0);
         self.set(self.machine.description().stack_pointer, Some(sp));
         self.set(self.machine.description().frame_pointer, fp);
+    }
+
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    pub fn at(self, place: Place) -> Self {
+        Self { place, ..self }
     }
 
     /// Does nothing on a machine that has none.
@@ -169,7 +194,8 @@ impl Registers {
         machine: Machine,
         values: impl Iterator<Item = (u8, u64)>,
     ) -> Option<Self> {
-        let mut registers = Self { machine, pc: 0, values: [0; REGISTER_COUNT], known: 0 };
+        let mut registers =
+            Self { machine, pc: 0, place: Place::Top, values: [0; REGISTER_COUNT], known: 0 };
         let mut pc = None;
         for (register, value) in values {
             match register {

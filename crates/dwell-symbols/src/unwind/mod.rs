@@ -1,7 +1,11 @@
 //! Turning registers and a copy of the stack into a call chain.
 
+mod finder;
 mod frame;
+mod inferred;
+mod landing;
 mod machine;
+mod recovery;
 mod rule;
 mod tables;
 
@@ -10,18 +14,21 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+pub use self::finder::Basis;
+use self::finder::{Finder, Found};
 use self::frame::Frame;
-pub use self::machine::{Machine, Registers};
+pub(crate) use self::inferred::Extents;
+pub use self::landing::Landing;
+pub use self::machine::{Machine, Place, Registers};
 use self::rule::Rule;
 pub use self::rule::{Base, SimpleRule};
 pub(crate) use self::tables::Tables;
-use crate::Binary;
+use crate::binary::{Binary, Kind};
 
 /// More than a stack copy can hold. Only forged signal frames can loop.
 const MOST_FRAMES: usize = 16 << 10;
 /// Keeps an unwinder's memory under 20 MB however long a recording runs.
 const MOST_RULES: usize = 50_000;
-const FUNCTION_ALIGNMENT: u64 = 16;
 
 /// The executable maps of a process.
 pub trait AddressSpace {
@@ -35,7 +42,7 @@ pub enum End {
     Complete,
     /// The copy ran out. One more frame would have needed this many bytes.
     Cut { needed: u64 },
-    /// A binary is missing, or has neither tables nor frame pointers.
+    /// A binary is missing, or a step has led to a word that is no return address.
     Failed,
 }
 
@@ -74,12 +81,26 @@ impl Binary {
 /// One thread's unwinder, which remembers the rules it has used.
 #[derive(Default)]
 pub struct Unwinder {
-    /// By binary and offset.
-    rules: HashMap<(u64, u64), Rule>,
-    scratch: gimli::UnwindContext<usize>,
+    /// By binary, with whether it is for a return address in the lowest bit, and offset.
+    rules: HashMap<(u64, u64), Found>,
+    finder: Finder,
+    /// Whether each binary that was asked about is a CPython with trampolines.
+    pythons: HashMap<u64, bool>,
+    time: u64,
+    has_guessed: bool,
 }
 
 impl Unwinder {
+    /// Turns to a stack of this time, which picks among the code that a JIT has had at an address.
+    pub fn begin(&mut self, time: u64) {
+        (self.time, self.has_guessed) = (time, false);
+    }
+
+    /// Whether a caller in the last stack was a guess.
+    pub fn has_guessed(&self) -> bool {
+        self.has_guessed
+    }
+
     /// Appends the program counter, then the callers. `stack` starts at the stack pointer.
     ///
     /// Readers look a caller up at its address less one. So an interrupted instruction and the
@@ -126,7 +147,7 @@ impl Unwinder {
         if end != End::Failed {
             return end;
         }
-        // A rule may have needed a register that the shortcuts left behind.
+        // A rule may have needed a register that the shortcuts left behind, or have been wrong.
         chain.truncate(length);
         self.walk(Frame::sampled(registers, &word_at, false), space, &mut guide, chain)
     }
@@ -137,31 +158,44 @@ impl Unwinder {
         binary: &Binary,
         offsets: Range<u64>,
         machine: Machine,
-    ) -> Vec<(u64, SimpleRule)> {
-        let (machine, mut runs, mut offset) = (machine.description(), Vec::new(), offsets.start);
-        while offset < offsets.end {
-            let (rule, length) = Rule::find(binary, offset, machine, &mut self.scratch);
-            let rule = rule.simplified(machine);
-            // The bytes from a function's end to the next alignment are nearly always padding, and
-            // each would take a search of its own. Copies serve where they are code.
-            let is_padding = rule == SimpleRule::FramePointer
-                && length == 1
-                && !offset.is_multiple_of(FUNCTION_ALIGNMENT)
-                && matches!(runs.last(), Some((_, SimpleRule::Offsets { .. })));
-            let (rule, length) = match is_padding {
-                true => {
-                    (SimpleRule::Inexpressible, FUNCTION_ALIGNMENT - offset % FUNCTION_ALIGNMENT)
-                }
-                false => (rule, length),
-            };
-            let length = length.clamp(1, offsets.end - offset);
-            runs.push((length, rule));
-            offset += length;
-        }
-        runs
+    ) -> Vec<(u64, SimpleRule, Basis)> {
+        self.finder.runs(binary, offsets, machine)
     }
 
-    fn walk<M: Fn(u64) -> Option<u64>>(
+    /// For each byte of the runs from `offset` on, what a return address just after it would be.
+    pub fn landings(
+        &mut self,
+        binary: &Binary,
+        offset: u64,
+        runs: &[(u64, SimpleRule, Basis)],
+        machine: Machine,
+    ) -> Vec<Landing> {
+        self.finder.landings(binary, offset, runs, machine)
+    }
+
+    #[inline]
+    fn found(
+        &mut self,
+        binary: &Binary,
+        offset: u64,
+        is_return_address: bool,
+        machine: Machine,
+    ) -> &Found {
+        let key = (binary.serial << 1 | u64::from(is_return_address), offset);
+        let find = || self.finder.find(binary, offset, is_return_address, machine);
+        self.rules.entry(key).or_insert_with(find)
+    }
+
+    /// The rule that a jitdump has for the code at `address`.
+    fn recorded_rule(&mut self, binary: &Binary, address: u64, machine: Machine) -> Option<Rule> {
+        let Kind::Jit(jit) = &binary.kind else { return None };
+        let (tables, machine) =
+            (Tables::generated(&jit.unwinding(address, self.time)?), machine.description());
+        let (row, _) = tables.row(address, machine, &mut self.finder.scratch)?;
+        Some(Rule::table(row, machine))
+    }
+
+    fn walk<M: Fn(u64) -> Option<u64> + Clone>(
         &mut self,
         mut frame: Frame<M>,
         space: &impl AddressSpace,
@@ -170,34 +204,67 @@ impl Unwinder {
     ) -> End {
         if self.rules.len() > MOST_RULES {
             self.rules.clear();
+            self.pythons.clear();
         }
-        let machine = frame.registers.machine.description();
+        self.has_guessed = false;
+        let (machine, starts_at_top) =
+            (frame.registers.machine, frame.registers.place == Place::Top);
+        let mut is_out_of_generated_code = false;
         for depth in 0..MOST_FRAMES {
-            let pc = frame.registers.pc;
+            let (pc, is_return_address) = (frame.registers.pc, frame.is_return_address);
+            let is_top = starts_at_top && depth == 0;
             // A call can be the last instruction of its function.
-            let Some((binary, offset)) = space.find(pc - u64::from(frame.is_return_address)) else {
-                if depth == 0 {
-                    chain.push(pc);
-                }
+            let Some((binary, offset)) = space.find(pc.wrapping_sub(is_return_address.into()))
+            else {
+                chain.extend(is_top.then_some(pc));
                 break;
             };
-            let find = || Rule::find(binary, offset, machine, &mut self.scratch).0;
-            let rule = &*self.rules.entry((binary.serial, offset)).or_insert_with(find);
-            let is_exact = !frame.is_return_address || matches!(rule, Rule::Signal);
-            chain.push(pc.wrapping_add(u64::from(depth > 0 && is_exact)));
-            let (registers, is_return_address) = (&frame.registers, frame.is_return_address);
-            match guide(&Visit { depth, binary, offset, registers, is_return_address }) {
-                Step::Native => {
-                    if let Err(end) = frame.step(rule) {
-                        return end;
-                    }
+            let &Found { ref rule, basis, landing } =
+                self.found(binary, offset, is_return_address, machine);
+            match landing {
+                Landing::Nothing => break,
+                Landing::Trampoline => {
+                    chain.push(pc.wrapping_add(1));
+                    return End::Complete;
                 }
+                Landing::Call | Landing::DirectCall => {}
+            }
+            // Then the frame pointer was not that code's own, but its caller's.
+            let has_skipped =
+                std::mem::take(&mut is_out_of_generated_code) && landing == Landing::DirectCall;
+            let is_exact = !is_return_address || matches!(rule, Rule::Signal);
+            chain.push(pc.wrapping_add(u64::from(!is_top && is_exact)));
+
+            let registers = &frame.registers;
+            match guide(&Visit { depth, binary, offset, registers, is_return_address }) {
+                Step::Native => {}
                 Step::To { pc: 0, .. } => return End::Complete,
                 Step::To { pc, sp, fp } => {
                     frame.registers.reset(pc, sp, Some(fp));
                     frame.is_return_address = true;
+                    continue;
                 }
                 Step::End(end) => return end,
+            }
+            let before = (is_top && !frame.takes_shortcuts).then(|| frame.clone());
+            let mut outcome = if matches!(rule, Rule::Generated) {
+                let known = self.recorded_rule(binary, offset, machine);
+                let known = known.or_else(|| self.python_trampoline(&frame, space));
+                is_out_of_generated_code = known.is_none();
+                frame.step(&known.unwrap_or(Rule::FramePointer))
+            } else {
+                frame.step(rule)
+            };
+            self.has_guessed |= has_skipped || basis == Basis::Guess;
+            if let Some(before) = before
+                && (outcome == Err(End::Failed)
+                    || outcome.is_ok() && !self.has_landed(&frame, space))
+                && let Some(caller) = self.recover(&before, space)
+            {
+                (frame, outcome, self.has_guessed) = (caller, Ok(()), true);
+            }
+            if let Err(end) = outcome {
+                return end;
             }
         }
         End::Failed

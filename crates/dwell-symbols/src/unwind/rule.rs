@@ -7,11 +7,6 @@ use crate::binary::{Binary, Kind};
 use crate::elf::Elf;
 use crate::image::Image;
 
-/// The dynamic linker's entry code has no tables, and is about this long.
-const ENTRY_CODE_SIZE: u64 = 0x40;
-/// From the start of a `clone` system call to the parent's return.
-const CLONE_CODE_SIZE: u64 = 20;
-
 pub(super) enum Rule {
     /// The simple form comes along because it serves nearly always, and is quicker to reach.
     Table(SimpleRule, Box<Row>),
@@ -19,7 +14,10 @@ pub(super) enum Rule {
     Signal,
     /// Just after `clone`: the parent has pushed nothing, and the child has no caller.
     Cloning,
-    /// The code has no tables.
+    /// The code has no tables. Its instructions may yet give a rule.
+    Untabled,
+    /// The code is in no file, and has no rule that holds for all time.
+    Generated,
     FramePointer,
     Outermost,
     /// The binary is missing. A frame pointer could skip callers unnoticed, so the walk ends.
@@ -40,6 +38,12 @@ pub(super) struct Row {
 #[derive(PartialEq)]
 pub(super) enum Cfa {
     RegisterPlus(u8, i32),
+    /// The word at a register plus `slot`, plus `offset`.
+    Saved {
+        register: u8,
+        slot: i32,
+        offset: i32,
+    },
     Expression(Box<[u8]>),
 }
 
@@ -48,6 +52,7 @@ pub(super) enum Value {
     Undefined,
     AtCfaPlus(i32),
     CfaPlus(i32),
+    AtRegisterPlus(u8, i32),
     Register(u8),
     AtExpression(Box<[u8]>),
     Expression(Box<[u8]>),
@@ -94,7 +99,7 @@ impl Rule {
             Kind::Image(image) => {
                 Self::in_image(image, offset, machine, scratch).unwrap_or((Self::Unknown, 1))
             }
-            Kind::Jit(_) => (Self::FramePointer, u64::MAX),
+            Kind::Jit(_) => (Self::Generated, u64::MAX),
             Kind::Kernel(_) | Kind::Module(_) => (Self::Unknown, u64::MAX),
         }
     }
@@ -133,15 +138,12 @@ impl Rule {
                 Self::table(Row::at_entry(machine), machine)
             }
             None if is_after_clone(elf, offset, machine) => Self::Cloning,
-            None if elf.entry != 0 && address.wrapping_sub(elf.entry) < ENTRY_CODE_SIZE => {
-                Self::Outermost
-            }
-            None => Self::FramePointer,
+            None => Self::Untabled,
         };
         Some((rule, length))
     }
 
-    fn table(row: Row, machine: &Description) -> Self {
+    pub fn table(row: Row, machine: &Description) -> Self {
         Self::Table(row.simplified(machine).unwrap_or(SimpleRule::Inexpressible), Box::new(row))
     }
 
@@ -152,7 +154,7 @@ impl Rule {
                 let [pc, sp, fp] = machine.signal_offsets();
                 SimpleRule::Signal { pc, sp, fp }
             }
-            Self::FramePointer => SimpleRule::FramePointer,
+            Self::Untabled | Self::Generated | Self::FramePointer => SimpleRule::FramePointer,
             Self::Outermost => SimpleRule::Outermost,
             Self::Cloning | Self::Unknown => SimpleRule::Inexpressible,
         }
@@ -200,8 +202,8 @@ fn is_sigreturn(elf: &Elf, offset: u64, machine: &Description) -> bool {
 }
 
 fn is_after_clone(elf: &Elf, offset: u64, machine: &Description) -> bool {
-    let around = offset.saturating_sub(CLONE_CODE_SIZE)..offset.saturating_add(2);
-    machine.clones.iter().any(|code| holds_code(elf, around.clone(), code))
+    let around = |size| offset.saturating_sub(size)..offset.saturating_add(2);
+    machine.clones.iter().any(|&(code, size)| holds_code(elf, around(size), code))
 }
 
 fn holds_code(elf: &Elf, offsets: Range<u64>, code: &[u8]) -> bool {
@@ -245,12 +247,6 @@ impl Row {
         };
         let frame_pointer = match self.value_of(machine.frame_pointer) {
             None => None,
-            // An epilogue has popped it already.
-            Some(&Value::AtCfaPlus(offset))
-                if base == Base::StackPointer && cfa.saturating_add(offset) < 0 =>
-            {
-                None
-            }
             Some(&Value::AtCfaPlus(offset)) => Some(offset),
             Some(_) => return None,
         };

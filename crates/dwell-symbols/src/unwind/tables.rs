@@ -2,13 +2,14 @@
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 use object::elf::PT_GNU_EH_FRAME;
 
 use super::machine::{Description, REGISTER_COUNT};
 use super::rule::{Cfa, Row, Value};
 use crate::elf::Elf;
+use crate::jit::dump::Unwinding;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -65,6 +66,24 @@ impl Tables {
         Some(Self { is_debug_frame: true, data, bases, index })
     }
 
+    /// A jitdump's table is written as if it lay right after its code. Runtimes differ on the padding
+    /// in between, so a table of one function is placed by that.
+    pub(super) fn generated(Unwinding { code, table }: &Unwinding) -> Self {
+        let placed = |address| {
+            let bases = BaseAddresses::default().set_eh_frame(address);
+            let index = build_index(&eh_frame(table), &bases);
+            Self { is_debug_frame: false, data: table.to_vec(), bases, index }
+        };
+        let address = code.start.wrapping_add((code.end - code.start).wrapping_add(7) & !7);
+        let tables = placed(address);
+        match &tables.index {
+            Index::Built(entries) if entries.len() == 1 && entries[0].0 != code.start => {
+                placed(address.wrapping_add(code.start).wrapping_sub(entries[0].0))
+            }
+            _ => tables,
+        }
+    }
+
     /// The row at `address`, and for how many bytes from there it holds.
     pub(super) fn row(
         &self,
@@ -75,11 +94,11 @@ impl Tables {
         if self.is_debug_frame {
             let mut section = debug_frame(&self.data);
             section.set_vendor(machine.vendor);
-            self.row_in(&section, address, scratch)
+            self.row_in(&section, address, machine, scratch)
         } else {
             let mut section = eh_frame(&self.data);
             section.set_vendor(machine.vendor);
-            self.row_in(&section, address, scratch)
+            self.row_in(&section, address, machine, scratch)
         }
     }
 
@@ -103,6 +122,7 @@ impl Tables {
         &self,
         section: &S,
         address: u64,
+        machine: &Description,
         scratch: &mut UnwindContext<usize>,
     ) -> Option<(Row, u64)> {
         let offset = self.entry_for(address)?.into();
@@ -110,7 +130,28 @@ impl Tables {
         if !entry.contains(address) {
             return None;
         }
-        let row = entry.unwind_info_for_address(section, &self.bases, scratch, address).ok()?;
+        let frame_size = |row: &UnwindTableRow<usize>| match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset }
+                if register.0 == u16::from(machine.stack_pointer) =>
+            {
+                offset
+            }
+            _ => i64::MAX,
+        };
+        let (mut rows, mut largest) = (entry.rows(section, &self.bases, scratch).ok()?, 0);
+        let row = loop {
+            let row = rows.next_row().ok()??;
+            if row.contains(address) {
+                break row;
+            }
+            largest = largest.max(frame_size(row));
+        };
+        // Compilers do not describe an epilogue's pops. A slot that the stack has shrunk past has
+        // been popped, unlike one in the red zone, and its register holds the value again.
+        let is_popped = |rule: &RegisterRule<usize>| {
+            matches!(rule, RegisterRule::Offset(offset)
+                if frame_size(row) < offset.saturating_neg() && offset.saturating_neg() <= largest)
+        };
 
         let number = |register: gimli::Register| u8::try_from(register.0).ok();
         let code = |expression: &UnwindExpression<usize>| {
@@ -139,7 +180,7 @@ impl Tables {
         };
         let saved = (row.registers())
             .filter(|(register, _)| *register != column && usize::from(register.0) < REGISTER_COUNT)
-            .filter(|(_, rule)| *rule != RegisterRule::SameValue)
+            .filter(|(_, rule)| *rule != RegisterRule::SameValue && !is_popped(rule))
             .map(|(register, rule)| Some((number(*register)?, value(rule)?)))
             .collect::<Option<_>>()?;
         let length = row.end_address().saturating_sub(address);

@@ -146,7 +146,7 @@ fn a_short_copy_is_cut_and_asks_for_what_the_next_frame_needs() {
 
 #[test]
 fn after_clone_the_parent_has_a_caller_and_the_child_has_none() {
-    let code = ".text\nnop\ncaller: nop\nmov $435, %eax\nsyscall\nafter: ret\n";
+    let code = ".text\ncall *%rax\ncaller: hlt\nmov $435, %eax\nsyscall\nafter: ret\n";
     let library = compile("clone.S", code, &["-shared", "-nostdlib", "-Wl,-e,0"]);
     let [caller, after] = ["caller", "after"].map(|label| offset_of(&library, label));
     let mut process = Snapshot::take(&program(&[]), "plain");

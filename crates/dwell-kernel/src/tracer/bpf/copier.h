@@ -17,6 +17,7 @@ static __noinline bool COPIER(send_pages)(struct copy_request *request, u64 sp, 
     header->kind = kind;
     header->is_resumed = request->is_resumed;
     header->is_return_address = walker->cursor.is_return_address;
+    header->is_after_guess = request->is_resumed && walker->has_guessed;
     header->is_partial = !stack_top(task, sp);
     header->pid = visible_id(task->group_leader);
     header->id = walker->sample.user.id;
@@ -115,9 +116,9 @@ static __always_inline bool COPIER(send_copy)(struct copy_request *request) {
     if (bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) > ring_bytes - ring_bytes / 4) return false;
     walker->sample.user.id = __sync_add_and_fetch(&last_copy, 2) | 1;
     u64 interrupted_sp = COPIER(interrupted_sp)(request);
-    if (interrupted_sp) COPIER(send_pages)(request, interrupted_sp, MESSAGE_PIECE);
+    if (interrupted_sp) COPIER(send_pages)(request, interrupted_sp - RED_ZONE_BYTES, MESSAGE_PIECE);
     COPIER(send_links)(request);
-    return COPIER(send_pages)(request, walker->cursor.sp, MESSAGE_COPY);
+    return COPIER(send_pages)(request, walker->cursor.sp - RED_ZONE_BYTES, MESSAGE_COPY);
 }
 
 #undef COPIER

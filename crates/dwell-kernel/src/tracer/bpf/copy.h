@@ -6,6 +6,8 @@
 #define MAX_COPY_BYTES (MAX_COPY_PAGES * STACK_PAGE)
 // For a stack whose end is unknown.
 #define BLIND_COPY_BYTES (48 * STACK_PAGE)
+// A function may keep data below the stack pointer, and tables written by hand read it there.
+#define RED_ZONE_BYTES 128
 // A signal frame with the largest set of vector registers fits in this.
 #define MAX_SIGNAL_FRAME_BYTES 16384
 #define URGENT_WAKE_UP_NANOSECONDS 500000

@@ -85,6 +85,8 @@ enum stack_end {
     // The rest is in the copy that has the stack's id.
     END_COPIED,
     END_LOST,
+    // Complete, but a caller was a guess.
+    END_GUESSED,
 };
 
 // Followed by the frames, innermost first.
@@ -145,6 +147,8 @@ struct copy_header {
     u32 tid;
     // How often the thread has left a CPU.
     u32 switches;
+    // The walk that it resumes has guessed a caller.
+    u64 is_after_guess;
     u64 address;
     struct miss miss;
     u64 missing_pages[MAX_COPY_PAGES / 64];

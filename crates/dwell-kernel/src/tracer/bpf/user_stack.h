@@ -1,6 +1,8 @@
 // Gets the running task's user stack: from a trail that still holds, by a walk, or as a copy.
 #pragma once
 
+#include "generated.h"
+
 #define TRAIL_SET_BITS 6
 // A copy from the top has every register. Past this depth it starts at the cursor instead.
 #define RESUME_BYTES (48 << 10)

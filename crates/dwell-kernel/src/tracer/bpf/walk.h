@@ -17,6 +17,17 @@
 #define MAX_GAP_BYTES 1024
 #define MAPPING_SLOT_BITS 7
 
+// A chunk has these beside the index of each byte's rule. On its way to the walker, a rule has them
+// beside its kind.
+enum byte_mark {
+    BYTE_GUESSED = 0x20,
+    // What a return address just after the byte is, unless it simply follows a call.
+    BYTE_ENDS_DIRECT_CALL = 0x40,
+    BYTE_BEFORE_TRAMPOLINE = 0x80,
+    BYTE_ENDS_NO_CALL = 0xc0,
+    BYTE_MARKS = 0xe0,
+};
+
 struct cursor {
     u64 pc, sp, fp, link;
     // Where `fp` was read from: 0 while it is the register's value.
@@ -81,6 +92,10 @@ struct walker {
     // The rule that was used last, which recursion uses again.
     u64 last_address;
     struct rule last_rule;
+    u8 last_marks;
+    u8 has_guessed;
+    // The space that was last found to have generated code that keeps frame pointers.
+    u64 space_of_frame_pointers;
     struct mapping mapping;
     struct mapping mappings[1 << MAPPING_SLOT_BITS];
     u64 window_address;
@@ -101,6 +116,8 @@ struct walk {
 static bool find_mapping(struct walker *walker, u64 address);
 // Sets `walker->last_rule` from the binary of that mapping, or returns false if it has no such chunk.
 static bool find_loaded_rule(struct walker *walker, u64 offset);
+// The rule at the cursor, in generated code.
+static struct rule generated_rule(struct walker *walker);
 
 // Sees each frame in a marked binary or in generated code. Gives VISIT_NATIVE to leave it to the
 // rules. Else it has kept the frame and moved the cursor, and gives what walk_frame would.
@@ -177,7 +194,10 @@ static __always_inline long end_walk(struct walker *walker, enum stack_end end) 
 }
 
 static __always_inline struct rule rule_in(struct chunk *chunk, u64 offset) {
-    return chunk->rules[chunk->rule_of_byte[offset % CHUNK_BYTES] % RULES_PER_CHUNK];
+    u8 byte = chunk->rule_of_byte[offset % CHUNK_BYTES];
+    struct rule rule = chunk->rules[byte % RULES_PER_CHUNK];
+    rule.kind |= byte & BYTE_MARKS;
+    return rule;
 }
 
 // Sets `last_rule` to the rule for an address, or returns false if nothing is mapped there.
@@ -186,10 +206,13 @@ static __always_inline bool find_rule(struct walker *walker, u64 address) {
     if (address == walker->last_address) return true;
     if (address - mapping->start >= mapping->end - mapping->start && !find_mapping(walker, address)) return false;
     walker->last_address = address;
+    walker->last_marks = 0;
     walker->last_rule = (struct rule){.kind = mapping->binary == BINARY_JIT ? RULE_FRAME_POINTER : RULE_NEEDS_COPY};
     if (mapping->binary == BINARY_JIT) return true;
     u64 offset = address - mapping->bias;
     if (!find_loaded_rule(walker, offset)) walker->miss = (struct miss){address, offset, mapping->file, walker->space};
+    walker->last_marks = walker->last_rule.kind & BYTE_MARKS;
+    walker->last_rule.kind &= ~BYTE_MARKS;
     return true;
 }
 
@@ -247,16 +270,33 @@ static __always_inline void keep_frame(struct walker *walker, u64 depth, bool is
     stack->id = mix(stack->id ^ walker->cursor.pc) + walker->mapping.binary;
 }
 
+// Ends a walk that has come to a word which is no return address. If the table of the interrupted
+// function has led there, it may be wrong, and user space has other ways.
+static __always_inline long reject_caller(struct walker *walker, u64 depth) {
+    return end_walk(walker, depth == 1 && !walker->cursor.is_sp_estimated ? END_COPIED : END_FAILED);
+}
+
 // Records the frame at the cursor and moves to its caller. A callback of bpf_loop.
 static long walk_frame(u64 depth, struct walk *walk) {
     struct walker *walker = walk->walker;
     struct cursor *cursor = &walker->cursor;
     if (depth >= walker->max_frames) return 1;
     // A call can be the last instruction of its function.
-    if (!find_rule(walker, cursor->pc - cursor->is_return_address)) return end_walk(walker, END_FAILED);
+    if (!find_rule(walker, cursor->pc - cursor->is_return_address)) return reject_caller(walker, depth);
+    u8 marks = walker->last_marks;
+    if (marks & BYTE_BEFORE_TRAMPOLINE && cursor->is_return_address) {
+        if ((marks & BYTE_ENDS_NO_CALL) == BYTE_BEFORE_TRAMPOLINE) {
+            keep_frame(walker, depth, true);
+            return end_walk(walker, END_COMPLETE);
+        }
+        if (walker->last_rule.kind != RULE_NEEDS_COPY) return reject_caller(walker, depth);
+    }
+    // No direct call leads to generated code: then the frame pointer was not its own but its caller's.
+    walker->has_guessed |= marks & (BYTE_GUESSED | BYTE_ENDS_DIRECT_CALL * cursor->is_sp_estimated);
     if (walker->mapping.binary >> MARK_SHIFT || walker->mapping.binary == BINARY_JIT) {
         long verdict = visit_runtime_frame(walker, depth);
         if (verdict != VISIT_NATIVE) return verdict != 0;
+        if (walker->mapping.binary == BINARY_JIT) walker->last_rule = generated_rule(walker);
     }
     struct rule rule = walker->last_rule;
     if (rule.kind == RULE_NEEDS_COPY) return end_walk(walker, END_COPIED);
@@ -277,12 +317,14 @@ static __always_inline void walk_stack(struct walker *walker, u64 pc, u64 seed) 
     walker->last_address = -1;
     walker->mapping.start = walker->mapping.end = 0;
     walker->miss.address = 0;
+    walker->has_guessed = 0;
     walker->window_length = 0;
     walker->trail.span_count = 0;
     walker->trail.uses_fp = walker->trail.uses_link = false;
     walker->sample.user.id = seed;
     walker->sample.user.end = END_TOO_DEEP;
     bpf_loop(MAX_SAMPLE_FRAMES, walk_frame, &walk, 0);
+    if (walker->has_guessed && walker->sample.user.end == END_COMPLETE) walker->sample.user.end = END_GUESSED;
     walker->sample.user.id = mix(walker->sample.user.id ^ walker->sample.user.end) & ~1ULL;
 }
 

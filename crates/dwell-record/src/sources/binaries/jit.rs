@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use dwell_kernel::target::procfs;
-use dwell_symbols::{DESCRIPTOR_REMEDY, JitNote, JitProcess, Root, Source, lacks_descriptors};
+use dwell_symbols::{
+    Binary, DESCRIPTOR_REMEDY, JitNote, JitProcess, Library, Root, Source, lacks_descriptors,
+};
 use hashbrown::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -21,6 +23,8 @@ const MOST_PROBLEMS: usize = 1000;
 pub struct Jits {
     /// Without one, files are not followed, but the recording still says whose they must be.
     keeper: Option<Arc<Keeper>>,
+    /// The unwinder's, which is handed each jitdump.
+    library: Option<Arc<Library>>,
     /// Shared by the processes that have our root.
     own_tmp: Option<Arc<Root>>,
     processes: HashMap<u32, Process>,
@@ -38,6 +42,8 @@ struct Process {
     map_place: Option<(Arc<Root>, PathBuf)>,
     map: Option<Growing>,
     dump: Option<Growing>,
+    /// Held so that the library does not forget which file it follows.
+    followed: Option<Arc<Binary>>,
     /// Why its map could not be used when last tried.
     problem: Option<String>,
     /// Its main thread has exited; others may run on.
@@ -57,10 +63,18 @@ impl Growing {
 }
 
 impl Jits {
-    pub fn new(keeper: Option<Arc<Keeper>>) -> Self {
+    pub fn new(keeper: Option<Arc<Keeper>>, library: Option<Arc<Library>>) -> Self {
         let own_tmp = Root::host().and_then(|root| root.directory(Path::new("/tmp")));
         let (processes, births, notes, problems) = Default::default();
-        Self { keeper, own_tmp: own_tmp.ok().map(Arc::new), processes, births, notes, problems }
+        Self {
+            keeper,
+            library,
+            own_tmp: own_tmp.ok().map(Arc::new),
+            processes,
+            births,
+            notes,
+            problems,
+        }
     }
 
     /// A process has anonymous code, which a `/tmp/perf-PID.map` may name now or later.
@@ -84,6 +98,7 @@ impl Jits {
             map_place,
             map: None,
             dump: None,
+            followed: None,
             problem: None,
             exited: false,
         };
@@ -101,12 +116,12 @@ impl Jits {
 
     /// The process has mapped this file, so it is its own.
     pub fn found_dump(&mut self, pid: u32, path: &Path, file: File) {
-        if let Some(process) = self.processes.get_mut(&pid).filter(|_| self.keeper.is_some()) {
-            process.dump = Some(Growing::new(
-                Source::JitDump { path: path.to_owned(), pid: pid as i32 },
-                file,
-            ));
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let source = Source::JitDump { path: path.to_owned(), pid: pid as i32 };
+        if let Some((library, file)) = self.library.as_ref().zip(file.try_clone().ok()) {
+            process.followed.insert(library.binary(source.clone())).follow_dump(file);
         }
+        process.dump = self.keeper.is_some().then(|| Growing::new(source, file));
     }
 
     /// A child inherits its parent's code, and may write a map of its own.

@@ -64,12 +64,12 @@ impl Binaries {
         let keeper = keeper.map(Arc::new);
         Self {
             notes: Vec::new(),
-            library,
             files: Files::default(),
             labels: Labels::default(),
             holder: Holder::default(),
             roots: Roots::new(),
-            jits: Jits::new(keeper.clone()),
+            jits: Jits::new(keeper.clone(), library.clone()),
+            library,
             keeper,
             time: None,
             last_upkeep: Instant::now(),

@@ -60,6 +60,10 @@ static long visit_runtime_frame(struct walker *walker, u64 depth) {
     return VISIT_NATIVE;
 }
 
+static struct rule generated_rule(struct walker *walker) {
+    return (struct rule){.kind = RULE_FRAME_POINTER};
+}
+
 int main(void) {
     static struct walker walker = {.max_frames = MAX_SAMPLE_FRAMES};
     static struct trail trails[4096];
