@@ -31,14 +31,19 @@ impl Binary {
 impl Exports<'_> {
     /// A symbol that this binary defines. To learn that there is none takes one search of its names.
     pub fn find(&self, name: &str) -> Option<Export> {
-        let name = [name.as_bytes(), b"\0"].concat();
-        memchr::memmem::find(&self.names, &name)?;
+        self.find_by_prefix(&format!("{name}\0"))
+    }
+
+    /// For a C++ function, whose name ends with the types of its arguments.
+    pub fn find_by_prefix(&self, name: &str) -> Option<Export> {
+        let name = name.as_bytes();
+        memchr::memmem::find(&self.names, name)?;
         let bytes = self.symbols.get_or_init(|| self.elf.read_named(".dynsym").unwrap_or_default());
         let symbols: &[Sym64<LittleEndian>] = pod::slice_from_all_bytes(bytes).ok()?;
         let is_it = |symbol: &&Sym64<LittleEndian>| {
             let own = self.names.get(symbol.st_name.get(LittleEndian) as usize..);
             symbol.st_shndx.get(LittleEndian) != SHN_UNDEF
-                && own.is_some_and(|own| own.starts_with(&name))
+                && own.is_some_and(|own| own.starts_with(name))
         };
         let symbol = symbols.iter().find(is_it)?;
         Some(Export {

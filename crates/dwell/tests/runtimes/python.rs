@@ -308,3 +308,30 @@ fn a_web_server_under_load_has_whole_stacks() {
     );
     assert!(time(&|it| it.is(RUNNING) && it.is_under("SimpleHTTPRequestHandler.do_GET")) > 0);
 }
+
+#[test]
+fn a_greenlet_is_whole_at_its_base() {
+    if !has_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let script = scratch.write(
+        "switch.py",
+        "import greenlet, time
+def task():
+    main.switch()
+    for _ in range(5): time.sleep(0.05)
+def start(depth): return sorted([depth - 1], key=start) if depth else worker.switch()
+main, worker = greenlet.getcurrent(), greenlet.greenlet(task)
+time.sleep(0.2)
+start(5)
+worker.switch()",
+    );
+    record(&scratch, "--off-cpu --off-cpu-thresh 0", Path::new("/usr/bin/python3"), &script, "");
+    let samples = samples(&scratch, "");
+    assert!(blocked_under(&samples, "task").period >= 50_000_000);
+    for wait in samples.iter().filter(|it| it.is_under("task")) {
+        assert_eq!(python_frames(wait), ["task"]);
+        assert!(wait.symbols().last().unwrap().contains("inner_bootstrap"), "{:?}", wait.symbols());
+    }
+}

@@ -36,6 +36,9 @@ enum python_style {
     PYTHON_FLAGGED,
     // From 3.12 each entry from C adds a frame that lies on the C stack.
     PYTHON_SHIMMED,
+    // No interpreter, but the greenlet module. Its "loop" is the function in which a greenlet
+    // begins. What lies beyond that on the stack is another greenlet's.
+    PYTHON_GREENLET,
 };
 
 // Offsets in the structures of one build.
@@ -142,10 +145,15 @@ static __always_inline u64 user_word(u64 address) {
 static __always_inline long visit_python_frame(struct walker *walker, u64 depth, u32 mark) {
     struct python_layout *layout = bpf_map_lookup_elem(&python_layouts, &mark);
     if (!layout) return VISIT_NATIVE;
-    walker->python = mark;
-    walker->max_frames = MAX_SAMPLE_FRAMES;
     u32 offset = walker->last_address - walker->mapping.bias;
     bool is_loop = offset - layout->loops[0][0] < layout->loops[0][1] || offset - layout->loops[1][0] < layout->loops[1][1];
+    if (layout->style == PYTHON_GREENLET) {
+        if (!is_loop) return VISIT_NATIVE;
+        keep_frame(walker, depth, !walker->cursor.is_return_address);
+        return end_walk(walker, END_COMPLETE);
+    }
+    walker->python = mark;
+    walker->max_frames = MAX_SAMPLE_FRAMES;
     if (is_loop || layout->style != PYTHON_ONE_EACH) add_hint(walker, HINT_PYTHON_HOST, depth, walker->cursor.sp, mark * 2 + is_loop);
     return VISIT_NATIVE;
 }
@@ -214,25 +222,28 @@ __noinline int hash_python_code(u32 slot) {
     return 0;
 }
 
-// Sets `code_id` for the code in `code_bytes`, and tells user space of it unless it knows.
-__noinline int define_python_code(u32 slot) {
+// Sends the code that was hashed last, with all of its table of lines.
+__noinline int send_python_code(u32 slot) {
     struct frame_reader *reader = python_reader_in(slot);
     if (!reader) return 0;
     struct reading walk = {NULL, reader};
-    u64 version = reader->layout.version ? FIELD(u32, reader->code_bytes, reader->layout.version) : 0;
-    if (!version) hash_python_code(slot);
-    u64 id = reader->code_id = version ? mix(mix(image_of(bpf_get_current_task_btf()) ^ reader->code) ^ version) : reader->hash;
-    u64 *sent = sent_slot(id), stamp = id ^ epoch >> CODE_EPOCH_SHIFT;
-    if (!sent || *sent == stamp) return 0;
-
-    if (version) hash_python_code(slot);
     copy_python_object(&walk, PYTHON_LINES, reader->facts.addresses[PYTHON_LINES], LINES_WORDS * 8);
     reader->header.subject = SUBJECT_PYTHON_CODE;
-    reader->facts.id = id;
+    reader->facts.id = reader->code_id;
     reader->facts.mark = reader->process.mark;
     u64 lines = opaque(reader->facts.sizes[PYTHON_LINES]), before = sizeof reader->header + sizeof reader->facts + 2 * TEXT_WORDS * 8;
-    if (lines <= LINES_WORDS * 8 && send_facts(&reader->header, before + lines, 0)) *sent = stamp;
-    return 0;
+    return lines <= LINES_WORDS * 8 && send_facts(&reader->header, before + lines, 0);
+}
+
+// Sets `code_id` for the code in `code_bytes`, and tells user space of it unless it knows.
+static __always_inline void define_python_code(struct frame_reader *reader, u32 slot) {
+    u64 version = reader->layout.version ? FIELD(u32, reader->code_bytes, reader->layout.version) : 0;
+    if (!version) hash_python_code(slot);
+    reader->code_id = version ? mix(mix(image_of(bpf_get_current_task_btf()) ^ reader->code) ^ version) : reader->hash;
+    u64 *sent = sent_slot(reader->code_id), stamp = reader->code_id ^ epoch >> CODE_EPOCH_SHIFT;
+    if (!sent || *sent == stamp) return;
+    if (version) hash_python_code(slot);
+    if (send_python_code(slot)) *sent = stamp;
 }
 
 // Notes one frame and moves to its caller. A callback of bpf_loop.
@@ -257,7 +268,7 @@ static long read_python_frame(u64 index, struct reading *walk) {
     if (code != reader->code || !code) {
         if ((reader->is_broken = bpf_probe_read_user(reader->code_bytes, CODE_BYTES, (void *)code))) return 1;
         reader->code = code;
-        define_python_code(walker->slot);
+        define_python_code(reader, walker->slot);
     }
     u32 position = FIELD(u32, reader->frame_bytes, layout->position);
     position = layout->bytecode ? position - code - layout->bytecode : position << (layout->minor == 10);
@@ -289,20 +300,22 @@ static __always_inline void announce_python_thread(struct walker *walker, struct
     if (send_facts(&reader->thread_header, sizeof reader->thread_header + sizeof reader->thread, urgent)) *sent = id ^ epoch;
 }
 
-// It is global so that the verifier goes through it once for each program.
-__noinline int read_python_frames(u32 slot) {
+// The steps are global, so that the verifier goes through each once, and side by side, since
+// Linux 6.1 allows few bytes of stack for a chain of calls.
+
+// Finds the running thread's state and its top frame, and says whether there is a state.
+__noinline int find_python_state(u32 slot) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct walker *walker = walker_in(slot);
     struct frame_reader *reader = python_reader_in(slot);
-    if (!walker || !reader) return 0;
+    if (!walker || !reader) return false;
     struct reading walk = {walker, reader};
     u64 lineage = mix(mix(task->mm->start_stack ^ task->self_exec_id << 48) ^ task->mm->start_brk);
     struct python_process *known = bpf_map_lookup_elem(&python_processes, &lineage);
     reader->process = known ? *known : (struct python_process){};
     if (walker->python) reader->process.mark = walker->python;
-    u32 mark = reader->process.mark;
-    struct python_layout *layout = bpf_map_lookup_elem(&python_layouts, &mark);
-    if (!mark || !layout) return 0;
+    struct python_layout *layout = bpf_map_lookup_elem(&python_layouts, &reader->process.mark);
+    if (!reader->process.mark || !layout) return false;
     reader->layout = *layout;
     reader->state = 0;
     if (known) try_python_key(reader->process.key, &walk);
@@ -310,21 +323,35 @@ __noinline int read_python_frames(u32 slot) {
         bpf_loop(2 * KEYS_PER_LIBRARY, try_python_key, &walk, 0);
         if (reader->state) bpf_map_update_elem(&python_processes, &lineage, &reader->process, BPF_ANY);
     }
-    if (!reader->state) return 0;
+    if (!reader->state) return false;
 
     reader->frame = reader->cframe = user_word(reader->state + layout->top_frame);
     if (layout->has_cframe) reader->frame = user_word(reader->cframe + layout->cframe_frame);
     reader->code = reader->outermost = reader->facts.addresses[PYTHON_FILE] = reader->is_broken = 0;
     if (awaits_gil(reader, user_registers(task))) add_hint(walker, HINT_PYTHON_GIL, 0, 0, 0);
-    bpf_loop(MAX_HINTS, read_python_frame, &walk, 0);
-    if (!reader->frame || reader->is_broken) add_hint(walker, HINT_PYTHON_END, 0, 0, reader->is_broken);
-    if (!reader->frame && reader->outermost) announce_python_thread(walker, reader, task);
     walker->restart = RESTART_AT_TOP;
+    return true;
+}
+
+__noinline int read_python_frames(u32 slot) {
+    struct reading walk = {walker_in(slot), python_reader_in(slot)};
+    if (walk.walker && walk.reader) bpf_loop(MAX_HINTS, read_python_frame, &walk, 0);
+    return 0;
+}
+
+__noinline int end_python_frames(u32 slot) {
+    struct walker *walker = walker_in(slot);
+    struct frame_reader *reader = python_reader_in(slot);
+    if (!walker || !reader) return 0;
+    if (!reader->frame || reader->is_broken) add_hint(walker, HINT_PYTHON_END, 0, 0, reader->is_broken);
+    if (!reader->frame && reader->outermost) announce_python_thread(walker, reader, bpf_get_current_task_btf());
     return 0;
 }
 
 // A whole stack without a frame of the interpreter has none of Python.
 static __always_inline void add_python_frames(struct walker *walker, struct task_struct *task) {
     if (walker->python) walker->restart = RESTART_AT_TOP;
-    if (walker->python || walker->sample.user.end != END_COMPLETE) read_python_frames(walker->slot);
+    if ((!walker->python && walker->sample.user.end == END_COMPLETE) || !find_python_state(walker->slot)) return;
+    read_python_frames(walker->slot);
+    end_python_frames(walker->slot);
 }

@@ -13,13 +13,23 @@ pub fn layout_of(exports: &Exports) -> Option<Result<Layout, String>> {
         exports.find("_PyEval_EvalFrameDefault").or_else(|| exports.find("PyEval_EvalFrameEx"))?;
     let layout = known_layout(exports).and_then(|layout| {
         let cold = (layout.minor <= 10).then(|| cold_part(exports, run)).flatten();
-        let in_file =
-            |part: Export| Some([exports.offset_of(part.address)? as u32, part.size as u32]);
+        let in_file = |part| in_file(exports, part);
         let hot = in_file(run).ok_or("is damaged")?;
         Ok(Layout { loops: [hot, cold.and_then(in_file).unwrap_or_default()], ..layout })
     });
     let known = "dwell knows the usual builds of CPython 3.9 to 3.14 on x86-64";
     Some(layout.map_err(|what| format!("{} {what} ({known})", exports.path().display())))
+}
+
+/// For the module behind gevent. Its greenlets take turns on one stack, so each ends where it began.
+pub fn greenlet_layout(exports: &Exports) -> Option<Layout> {
+    let base = exports.find_by_prefix("_ZN8greenlet12UserGreenlet15inner_bootstrapE")?;
+    let loops = [in_file(exports, base)?, [0; 2]];
+    Some(Layout { style: Style::PYTHON_GREENLET.0 as u8, loops, ..Layout::default() })
+}
+
+fn in_file(exports: &Exports, code: Export) -> Option<[u32; 2]> {
+    Some([exports.offset_of(code.address)? as u32, code.size as u32])
 }
 
 fn known_layout(exports: &Exports) -> Result<Layout, String> {

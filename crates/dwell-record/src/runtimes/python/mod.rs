@@ -15,7 +15,7 @@ mod tests;
 use std::sync::Arc;
 
 use dwell_format::notes::{Place, RuntimeFrame};
-use dwell_kernel::tracer::python::{self as sent, Layout, Tables};
+use dwell_kernel::tracer::python::{self as sent, Layout, Style, Tables};
 use dwell_kernel::tracer::{Facts, Hint, HintKind, Mark, StackCopy};
 use dwell_symbols::{Exports, Step, Visit};
 use hashbrown::HashMap;
@@ -165,7 +165,9 @@ fn mark_of_host(host: &Hint) -> Mark {
 
 impl Runtime for Python {
     fn recognise(&mut self, exports: &Exports, remarks: &mut Remarks) -> Option<Mark> {
-        let mark = builds::layout_of(exports)?.and_then(|layout| self.mark(layout));
+        let layout =
+            builds::layout_of(exports).or_else(|| builds::greenlet_layout(exports).map(Ok))?;
+        let mark = layout.and_then(|layout| self.mark(layout));
         mark.map_err(|reason| remarks.refuse("Python", &reason)).ok()
     }
 
@@ -180,6 +182,13 @@ impl Runtime for Python {
             let is_inside =
                 |&[start, length]: &[u32; 2]| (visit.offset as u32).wrapping_sub(start) < length;
             let is_loop = layout.loops.iter().any(is_inside);
+            if Style(layout.style.into()) == Style::PYTHON_GREENLET {
+                return if is_loop {
+                    Step::End(dwell_symbols::End::Complete)
+                } else {
+                    Step::Native
+                };
+            }
             let more = 2 * u32::from(mark.0) + u32::from(is_loop);
             let host =
                 Hint::new(HintKind::HINT_PYTHON_HOST, visit.depth, visit.registers.sp(), more);

@@ -29,7 +29,7 @@ pub struct Run {
 /// Gives the depth of the last host that was used. Runs whose native frames are missing, because
 /// the stack is cut, follow the last frame that there is.
 pub fn place(draft: &mut Draft, hosts: &[Host], runs: Vec<Run>) -> Option<usize> {
-    let is_whole = draft.end == End::Whole;
+    let is_whole = matches!(draft.end, End::Whole | End::Guessed);
     let loops = hosts.iter().filter(|host| host.is_loop).count();
     // In its prologue or epilogue the loop has no frame.
     let is_between_frames = is_whole && loops == runs.len() + 1 && hosts[0].depth <= 1;
