@@ -55,7 +55,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// Lets the structs that travel through maps be cast from bytes, and the rules to bytes.
 fn derive_casts(skeleton: &Path) -> io::Result<()> {
     const READ: &str = "stack_header sample_header miss copy_header frame_record links wait wake \
-        object open_wait command_line_header hint hints_header facts_header";
+        object open_wait command_line_header hint hints_header facts_header goroutine";
     const WRITTEN: &str = "rule chunk chunk_key miss";
     let mut text = fs::read_to_string(skeleton)?;
     for (names, traits) in

@@ -113,7 +113,11 @@ impl Binary {
         match &self.kind {
             Kind::Image(image) => image.code(offset),
             Kind::Kernel(kernel) => kernel.code(offset),
-            Kind::Module(_) => Err("a module's code is not final until it is loaded".to_owned()),
+            Kind::Module(_) => Err(
+                "dwell does not disassemble kernel modules, whose code is final only once loaded; \
+                 `objdump -dr` shows it as built"
+                    .to_owned(),
+            ),
             Kind::Jit(jit) => jit.code(offset, version),
         }
     }

@@ -38,6 +38,17 @@ pub fn kallsyms(bytes: &[u8]) {
     }
 }
 
+/// The memory of a Go program, from address 0.
+pub fn go_table(image: &[u8]) {
+    let Ok(table) = crate::go::Table::in_image(image) else { return };
+    for address in table.code().into_iter().flatten().take(256).chain(ADDRESSES) {
+        if let Some(function) = table.function_at(address) {
+            let sizes = function.frame_sizes().count();
+            std::hint::black_box((function.symbol(), function.source_at(address), sizes));
+        }
+    }
+}
+
 /// The payload of a note about a file, and of one about a JIT.
 pub fn note(payload: &[u8]) {
     let library = Library::new(Options::default());

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::elf::{Contents, DEBUG_DIRECTORY, Elf, with_suffix, without_deleted_mark};
+use crate::elf::{Contents, DEBUG_DIRECTORY, Elf, Segment, with_suffix, without_deleted_mark};
 use crate::{Fingerprint, Root, build_id};
 
 /// A file up to this size is read whole for its fingerprint anyway.
@@ -16,6 +17,8 @@ const SMALL_FILE: u64 = 256 << 10;
 const MEMORY_BUDGET: u64 = 16 << 20;
 /// Events, rings and BPF need the rest of the descriptors.
 const SHARE_OF_DESCRIPTORS: u64 = 4;
+/// A damaged file can have thousands of segments.
+const MOST_PLACES: usize = 16;
 
 #[derive(Clone)]
 pub struct MappedFile {
@@ -47,6 +50,30 @@ impl MappedFile {
             supplement: None,
         }))
     }
+}
+
+/// Where a binary's code is, in a process that has its page at `offset` mapped at `address`: the
+/// addresses, and by how much they exceed the offsets. Segments may share a page of the file, and
+/// then each gives an answer.
+pub fn code_beside(file: File, address: u64, offset: u64) -> Vec<(Range<u64>, u64)> {
+    const PAGE: u64 = 4096;
+    let Ok(elf) = Elf::from_file(file, Path::new(""), &Arc::default()) else { return Vec::new() };
+    let pages = |load: &Segment| {
+        let end = load.offset.checked_add(load.file_size)?.checked_next_multiple_of(PAGE)?;
+        Some((load.offset & !(PAGE - 1)..end, load.address.wrapping_sub(load.offset)))
+    };
+    let mapped = elf.loads().filter_map(pages).filter(|(offsets, _)| offsets.contains(&offset));
+    let bases = mapped.map(|(_, shift)| address.wrapping_sub(offset).wrapping_sub(shift));
+    let code = || elf.loads().filter(|load| load.is_executable).filter_map(pages);
+    let places = bases.flat_map(|base| {
+        code().map(move |(offsets, shift)| {
+            let bias = base.wrapping_add(shift);
+            (bias.wrapping_add(offsets.start)..bias.wrapping_add(offsets.end), bias)
+        })
+    });
+    let mut places: Vec<_> = places.take(MOST_PLACES).collect();
+    places.dedup();
+    places
 }
 
 /// Decides how files are held: small ones in memory, others open, and past both budgets by their

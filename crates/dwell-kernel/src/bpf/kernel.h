@@ -62,6 +62,8 @@ struct maple_arange_64 {
 struct mm_struct {
     struct maple_tree mm_mt;
     int mm_lock_seq;
+    struct file *exe_file;
+    unsigned long start_code;
     unsigned long end_code;
     unsigned long start_brk;
     unsigned long start_stack;
@@ -101,6 +103,7 @@ struct inode {
     u16 i_mode;
     struct super_block *i_sb;
     unsigned long i_ino;
+    unsigned int i_nlink;
     s64 i_size;
     struct timespec64 i_ctime;
     u32 i_generation;
@@ -192,7 +195,7 @@ struct thread_info {
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-    unsigned long bp, dx, si, di, orig_ax, ip, cs, sp;
+    unsigned long r14, bp, dx, si, di, orig_ax, ip, cs, sp;
 };
 
 struct thread_struct {

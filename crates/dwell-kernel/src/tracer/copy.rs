@@ -43,6 +43,9 @@ pub struct CopyStart {
     /// At the top of the stack: a mask and values, as in a perf sample. `None` at the frame where
     /// the kernel's own walk stopped.
     pub all_registers: Option<(u64, Vec<u64>)>,
+    /// For one of Go's threads: the bottom and top of its goroutine's stack, and the stack pointer
+    /// and program counter that this saved.
+    pub goroutine: Option<[u64; 4]>,
 }
 
 /// Where the walk found no rule.
@@ -58,6 +61,11 @@ pub struct Miss {
 }
 
 impl Miss {
+    /// Whether it is in what may be a copy of a binary's text, whose offset the programs lack.
+    pub fn may_be_in_moved_text(&self) -> bool {
+        self.offset == self.address
+    }
+
     /// `None` where no file is mapped.
     pub(super) fn new(miss { address, offset, file, space }: miss) -> Option<Self> {
         (file != 0).then_some(Self { address, offset, file, space })
@@ -152,6 +160,9 @@ impl Assembler {
                 link: header.link,
                 is_return_address: header.is_return_address != 0,
                 all_registers: (header.is_resumed == 0).then(|| perf_registers(&header.registers)),
+                goroutine: Some(header.goroutine)
+                    .filter(|it| it.thread != 0)
+                    .map(|it| [it.bottom, it.top, it.sp, it.pc]),
             },
             miss: Miss::new(header.miss),
             is_partial: header.is_partial != 0,

@@ -28,7 +28,7 @@ pub use message::{CommandLine, Message, Sample, StackEnd, StackId, Walked};
 pub use object::{Call, Object};
 pub use programs::{Losses, Search, Tracer};
 pub use rules::{
-    BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Return, Rule, Rules, RuntimeTables,
+    BinaryNumber, CHUNK_BYTES, Chunk, GoSwitch, MOST_CHUNKS, Return, Rule, Rules, RuntimeTables,
 };
 pub use support::check_support;
 pub use wait::{Marks, OpenWait, State, Wait, Wake};

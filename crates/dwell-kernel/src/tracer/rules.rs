@@ -34,9 +34,24 @@ pub enum Rule {
         sp: i32,
         fp: i32,
     },
+    /// A Go function has left its caller's stack, with the frame pointer pushed there or not.
+    Switch {
+        kind: GoSwitch,
+        has_frame: bool,
+    },
     Outermost,
     /// Only user space can follow it.
     NeedsCopy,
+}
+
+/// Where such a function's old stack pointer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GoSwitch {
+    SystemStack,
+    GrowsStack,
+    /// With the offset from the stack pointer at which it saved its depth.
+    CallsC(i32),
+    KeepsFramePointer,
 }
 
 impl Rule {
@@ -52,6 +67,15 @@ impl Rule {
                 with_offsets(only(rule_kind::RULE_SIGNAL), sp, Some(pc), Some(fp))
             }
             Self::FramePointer => Some(only(rule_kind::RULE_FRAME_POINTER)),
+            Self::Switch { kind, has_frame } => {
+                let (kind, offset) = match kind {
+                    GoSwitch::SystemStack => (rule_kind::RULE_GO_SYSTEM_STACK, 0),
+                    GoSwitch::GrowsStack => (rule_kind::RULE_GO_GROWS_STACK, 0),
+                    GoSwitch::CallsC(offset) => (rule_kind::RULE_GO_CALLS_C, offset),
+                    GoSwitch::KeepsFramePointer => (rule_kind::RULE_GO_KEEPS_FP, 0),
+                };
+                with_offsets(only(kind), offset, None, has_frame.then_some(-16))
+            }
             Self::Outermost => Some(only(rule_kind::RULE_OUTERMOST)),
             Self::NeedsCopy => None,
         };
@@ -152,6 +176,7 @@ pub struct RuntimeTables {
 /// The kernel's tables, which all processes share.
 pub struct Rules {
     binaries: MapHandle,
+    moved_texts: MapHandle,
     chunks: MapHandle,
     question: MapHandle,
     foresee_miss: Link,
@@ -164,6 +189,7 @@ impl Rules {
         let (python, hotspot) = (python::Tables::of(skeleton)?, hotspot::Tables::of(skeleton)?);
         Ok(Self {
             binaries: MapHandle::try_from(&skeleton.maps.binaries)?,
+            moved_texts: MapHandle::try_from(&skeleton.maps.moved_texts)?,
             chunks: MapHandle::try_from(&skeleton.maps.chunks)?,
             question: MapHandle::try_from(&skeleton.maps.question)?,
             foresee_miss: skeleton.progs.foresee_miss.attach()?,
@@ -187,6 +213,13 @@ impl Rules {
     pub fn name_file(&self, file: u64, binary: BinaryNumber) -> Result<(), bpf::Error> {
         bpf::attempt("name a binary", || {
             self.binaries.update(file.as_bytes(), binary.0.as_bytes(), MapFlags::ANY)
+        })
+    }
+
+    /// Says by how much the addresses of a [`Miss`] in moved text exceed their offsets in the binary.
+    pub fn place_moved_text(&self, file: u64, bias: u64) -> Result<(), bpf::Error> {
+        bpf::attempt("place a copy of text", || {
+            self.moved_texts.update(file.as_bytes(), bias.as_bytes(), MapFlags::ANY)
         })
     }
 

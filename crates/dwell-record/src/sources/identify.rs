@@ -14,17 +14,20 @@ pub fn identify(binaries: &mut Binaries, pass: &mut Pass) {
     let (clock_time, wall_time) = pass.read_at;
     let mut events = Vec::new();
     pass.changes.sort_by_key(|&(time, ..)| time);
-    for (time, reporter, mut change) in pass.changes.drain(..) {
+    for (time, reporter, change) in pass.changes.drain(..) {
         let age = if time == 0 { 0 } else { clock_time.saturating_sub(time) };
         binaries.advance_to(wall_time - Duration::from_nanos(age));
-        match &mut change {
+        let changes = match change {
             Change::Map(map) if map.place.misc & misc::MMAP_DATA == 0 => {
-                map.file = binaries.identify(&map.as_mmap(), time == 0)
+                binaries.maps_for(map, time == 0).into_iter().map(Change::Map).collect()
             }
-            other => binaries.task_changed(&other.as_body()),
-        }
+            other => {
+                binaries.task_changed(&other.as_body());
+                vec![other]
+            }
+        };
         events.extend(notes(binaries, time));
-        events.push(Kind::Task(Box::new((reporter, change))).at(time));
+        events.extend(changes.into_iter().map(|it| Kind::Task(Box::new((reporter, it))).at(time)));
     }
     binaries.tick();
     if pass.is_awaited {

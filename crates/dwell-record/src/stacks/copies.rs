@@ -4,7 +4,7 @@ use dwell_format::attr::field;
 use dwell_format::callchain::{self, TRUNCATED};
 use dwell_format::{Sample, Words};
 use dwell_kernel::tracer::{self, CopyStart, MAX_WAIT_FRAMES};
-use dwell_symbols::{Machine, Place, Registers, Step, Unwinder, Visit};
+use dwell_symbols::{Goroutine, Machine, Place, Registers, Step, Unwinder, Visit};
 use dwell_tasks::{Cut, Memory, Space, StackCopy};
 
 use crate::plan::Shape;
@@ -70,7 +70,8 @@ pub fn of_walker(
     unwinder: &mut Unwinder,
     guide: impl FnMut(&Visit) -> Step,
 ) -> (Vec<u64>, End) {
-    let CopyStart { pc, sp, fp, link, is_return_address, ref all_registers } = copy.start;
+    let CopyStart { pc, sp, fp, link, is_return_address, ref all_registers, goroutine } =
+        copy.start;
     let registers = Machine::HOST.and_then(|host| match all_registers {
         Some((mask, values)) => Registers::from_perf(host, *mask, values.iter().copied()),
         None => {
@@ -78,6 +79,8 @@ pub fn of_walker(
             Some(Registers::minimal(host, pc, sp, fp).with_link_register(link).at(place))
         }
     });
+    let goroutine = goroutine.map(|[bottom, top, sp, pc]| Goroutine { bottom, top, sp, pc });
+    let registers = registers.map(|registers| registers.with_goroutine(goroutine));
     let memory = |address| copy.word(address);
     let filled = copy.is_partial.then_some(copy.size() as u64);
     let user_address = all_registers.is_some().then_some(pc);

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 
 use dwell_kernel::bpf;
 use dwell_kernel::tracer::{
-    BinaryNumber, CHUNK_BYTES, Chunk, MOST_CHUNKS, Mark, Miss, Return, Rule, Rules,
+    BinaryNumber, CHUNK_BYTES, Chunk, GoSwitch, MOST_CHUNKS, Mark, Miss, Return, Rule, Rules,
 };
 use dwell_symbols::{
-    AddressSpace, Base, Basis, Binary, Landing, Machine, SimpleRule, Source, Unwinder,
+    AddressSpace, Base, Basis, Binary, Landing, Machine, SimpleRule, Source, StackSwitch,
+    SwitchKind, Unwinder,
 };
 use dwell_tasks::Space;
 use hashbrown::{HashMap, HashSet};
@@ -19,6 +20,7 @@ const MOST_BINARIES: usize = 1 << 15;
 pub trait RuleStore: Send {
     fn foresee(&mut self, space: u64, address: u64) -> Result<Option<Miss>, bpf::Error>;
     fn name_file(&mut self, file: u64, binary: BinaryNumber) -> Result<(), bpf::Error>;
+    fn place_moved_text(&mut self, file: u64, bias: u64) -> Result<(), bpf::Error>;
     fn set_chunk(
         &mut self,
         binary: BinaryNumber,
@@ -34,6 +36,10 @@ impl RuleStore for Rules {
 
     fn name_file(&mut self, file: u64, binary: BinaryNumber) -> Result<(), bpf::Error> {
         Rules::name_file(self, file, binary)
+    }
+
+    fn place_moved_text(&mut self, file: u64, bias: u64) -> Result<(), bpf::Error> {
+        Rules::place_moved_text(self, file, bias)
     }
 
     fn set_chunk(
@@ -113,7 +119,10 @@ impl Teacher {
             // While it has no number, the stacks through its code come here, where the records are.
             Some((binary, _)) if binary.needs_unwind_records() => return Ok(true),
             _ if is_jit(space, miss.address) => BinaryNumber::JIT,
-            Some((binary, offset)) if offset == miss.offset => {
+            Some((binary, offset)) if offset == miss.offset || miss.may_be_in_moved_text() => {
+                if miss.may_be_in_moved_text() {
+                    self.store.place_moved_text(miss.file, miss.address.wrapping_sub(offset))?;
+                }
                 let number = self
                     .by_file
                     .get(&miss.file)
@@ -195,6 +204,15 @@ fn kernel_rule(rule: SimpleRule) -> Rule {
         },
         SimpleRule::FramePointer => Rule::FramePointer,
         SimpleRule::Signal { pc, sp, fp } => Rule::Signal { pc, sp, fp },
+        SimpleRule::Switch(StackSwitch { kind, has_frame }) => {
+            let kind = match kind {
+                SwitchKind::SystemStack => GoSwitch::SystemStack,
+                SwitchKind::GrowsStack => GoSwitch::GrowsStack,
+                SwitchKind::CallsC(offset) => GoSwitch::CallsC(offset),
+                SwitchKind::KeepsFramePointer => GoSwitch::KeepsFramePointer,
+            };
+            Rule::Switch { kind, has_frame }
+        }
         SimpleRule::Outermost => Rule::Outermost,
         SimpleRule::Inexpressible => Rule::NeedsCopy,
     }

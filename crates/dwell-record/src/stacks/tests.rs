@@ -20,6 +20,11 @@ impl RuleStore for Taught {
         Ok(())
     }
 
+    fn place_moved_text(&mut self, file: u64, bias: u64) -> Result<(), bpf::Error> {
+        self.0.lock().unwrap().push(format!("file {file} lies at {bias:#x}"));
+        Ok(())
+    }
+
     fn set_chunk(
         &mut self,
         binary: BinaryNumber,
@@ -107,4 +112,16 @@ fn maps_that_disagree_with_the_kernel_teach_nothing() {
         miss(3, 0x70_0000, 0, 78),
     ];
     assert_eq!(resolve(events).1, [""; 0]);
+}
+
+#[test]
+fn moved_text_is_placed_and_other_memory_beside_a_file_is_a_jits() {
+    let events = vec![
+        map(1, 0x10_0000, "/no/such/library"),
+        miss(2, 0x10_0200, 0x10_0200, 77),
+        map(3, 0x90_0000, "//anon"),
+        miss(4, 0x90_0000, 0x90_0000, 78),
+    ];
+    let taught = ["file 77 lies at 0x100000", "file 77 is 2", "chunk 1 of 2", "file 78 is 1"];
+    assert_eq!(resolve(events).1, taught);
 }

@@ -146,7 +146,7 @@ impl Elf {
         };
         parsed.map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause.to_string()))?;
         elf.build_id = elf.read_build_id().unwrap_or_default();
-        elf.is_go = elf.section(".go.buildinfo").is_some();
+        elf.is_go = [".go.buildinfo", ".gopclntab"].iter().any(|name| elf.section(name).is_some());
         Ok(elf)
     }
 
@@ -266,6 +266,13 @@ impl Elf {
             self.diagnostics.fail(Error(format!("{message}; {remedy}")));
         };
         self.contents.read(offset, length).map_err(fail).ok()
+    }
+
+    /// Up to `length` bytes at a link-time address, as far as its segment goes.
+    pub fn read_loaded(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        let load = self.loads().find(|load| address.wrapping_sub(load.address) < load.file_size)?;
+        let skipped = address.wrapping_sub(load.address);
+        self.read(load.offset.checked_add(skipped)?, length.min(load.file_size - skipped))
     }
 
     pub fn warn_damaged(&self, cause: &str) {

@@ -1,6 +1,7 @@
 //! An ELF binary together with its debug files.
 
 mod companions;
+mod go;
 mod lines;
 mod members;
 mod scopes;
@@ -56,6 +57,7 @@ pub(crate) struct Image {
     variables: OnceLock<SymbolTable>,
     plt: OnceLock<Plt>,
     lines: OnceLock<Option<Lines>>,
+    go_table: OnceLock<Option<crate::go::Table>>,
     eh_frame: OnceLock<Option<Tables>>,
     debug_frame: OnceLock<Option<Tables>>,
 }
@@ -100,6 +102,7 @@ impl Image {
             variables: OnceLock::new(),
             plt: OnceLock::new(),
             lines: OnceLock::new(),
+            go_table: OnceLock::new(),
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
         }
@@ -215,7 +218,9 @@ impl Image {
             let plt = self.plt.get_or_init(|| Plt::load(main));
             Some(plt.find(main, self.symbols(), section, address))
         });
-        let Some(Symbol { name, start }) = in_plt.or_else(|| self.symbols().find(address)) else {
+        let Some(Symbol { name, start }) =
+            in_plt.or_else(|| Some(self.symbol_with_end(address)?.0))
+        else {
             // Offset 0 is asked for only to have the symbols loaded.
             if self.context.diagnostics.lists_searches()
                 && offset != 0
@@ -226,6 +231,17 @@ impl Image {
             return None;
         };
         Some(Symbol { name, start: offset.saturating_sub(address.wrapping_sub(start)) })
+    }
+
+    /// A full symbol table comes before Go's own, so that the names are those that perf shows.
+    fn symbol_with_end(&self, address: u64) -> Option<(Symbol, u64)> {
+        let in_go_table = || {
+            self.main().filter(|main| main.is_go && self.file_with_symtab().is_none())?;
+            let function = self.go_function(address)?;
+            let end = function.frame_sizes().last().map_or(function.code.end, |(code, _)| code.end);
+            Some((function.symbol().filter(|_| address < end)?, end))
+        };
+        in_go_table().or_else(|| self.symbols().find_with_end(address))
     }
 
     pub fn code(&self, offset: u64) -> Result<Code, String> {
@@ -244,7 +260,7 @@ impl Image {
 
     /// `main` is this image's.
     pub fn code_at_address(&self, main: &Elf, address: u64) -> Result<Code, String> {
-        let symbol = self.symbols().find_with_end(address).filter(|(it, _)| it.start == address);
+        let symbol = self.symbol_with_end(address).filter(|(it, _)| it.start == address);
         let (_, end) =
             symbol.ok_or_else(|| format!("{} has no symbol for it", main.path.display()))?;
         let options = &self.context.options;
@@ -258,7 +274,8 @@ impl Image {
     }
 
     pub fn source_at_address(&self, address: u64) -> Option<SourceInfo> {
-        self.lines()?.find(self, address)
+        let in_go_table = self.go_function(address).and_then(|it| it.source_at(address));
+        in_go_table.or_else(|| self.lines()?.find(self, address))
     }
 
     fn lines(&self) -> Option<&Lines> {

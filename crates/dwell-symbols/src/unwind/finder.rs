@@ -65,7 +65,7 @@ impl Finder {
     ) -> Found {
         let (rule, _) = Rule::find(binary, offset, machine.description(), &mut self.scratch);
         let Some(mut site) = self.site(binary, offset, machine) else {
-            return Found { rule, basis: Basis::Tables, landing: Landing::Call };
+            return Found { basis: basis_without_code(&rule), rule, landing: Landing::Call };
         };
         let next = site.address.wrapping_add(1);
         let landing = match is_return_address {
@@ -115,7 +115,7 @@ impl Finder {
                 Some(mut site) => site.runs_of_instruction(offset == offsets.start, &mut carried),
                 None => {
                     carried = None;
-                    vec![(length.max(1), rule.simplified(description), Basis::Tables)]
+                    vec![(length.max(1), rule.simplified(description), basis_without_code(&rule))]
                 }
             };
             for (length, rule, basis) in found {
@@ -169,8 +169,13 @@ impl Finder {
         let memo = self.memos.entry(binary.serial).or_default();
         let text = Text { contents: &elf.contents, segments: &elf.segments, memo };
         // Go's runtime makes up return addresses, to preempt a goroutine or to raise a panic.
-        Some(Site { image, elf, machine, text, address }).filter(|_| !elf.is_go)
+        Some(Site { image, elf, machine, text, address }).filter(|_| !image.is_go_code(address))
     }
+}
+
+/// Where no instruction is read, only the frame pointer can stand in for a table.
+fn basis_without_code(rule: &Rule) -> Basis {
+    if matches!(rule, Rule::Untabled) { Basis::Guess } else { Basis::Tables }
 }
 
 fn refine(landing: Landing, rule: SimpleRule, basis: Basis) -> Landing {

@@ -75,6 +75,10 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             Rule::Untabled | Rule::Generated | Rule::FramePointer => {
                 self.step_by_frame_pointer()?
             }
+            Rule::Switch(switch) => {
+                switch.step(&mut self.registers, |address| self.stack.read(address))?;
+                self.is_return_address = true;
+            }
             Rule::Outermost => return Err(End::Complete),
             Rule::Unknown => return Err(End::Failed),
         }
@@ -193,7 +197,8 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             .iter()
             .enumerate()
             .filter_map(|(index, &register)| Some((register, slot(index).ok()?)));
-        self.registers = Registers::collect(self.registers.machine, saved).ok_or(End::Failed)?;
+        let registers = Registers::collect(self.registers.machine, saved).ok_or(End::Failed)?;
+        self.registers = registers.with_goroutine(self.registers.goroutine);
         self.is_return_address = false;
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 use object::elf;
 
+use super::Goroutine;
+
 /// Enough for the general registers of both machines, in DWARF's numbering.
 pub(super) const REGISTER_COUNT: usize = 32;
 /// Stands for the program counter in the tables below.
@@ -145,6 +147,8 @@ pub struct Registers {
     pub(super) place: Place,
     values: [u64; REGISTER_COUNT],
     known: u32,
+    /// `None` unless the thread is known to be one of Go's.
+    pub(super) goroutine: Option<Goroutine>,
 }
 
 impl Registers {
@@ -160,8 +164,14 @@ impl Registers {
     }
 
     pub fn minimal(machine: Machine, pc: u64, sp: u64, fp: u64) -> Self {
-        let mut registers =
-            Self { machine, pc, place: Place::Top, values: [0; REGISTER_COUNT], known: 0 };
+        let mut registers = Self {
+            machine,
+            pc,
+            place: Place::Top,
+            values: [0; REGISTER_COUNT],
+            known: 0,
+            goroutine: None,
+        };
         registers.reset(pc, sp, Some(fp));
         registers
     }
@@ -190,12 +200,22 @@ impl Registers {
         self
     }
 
+    pub fn with_goroutine(self, goroutine: Option<Goroutine>) -> Self {
+        Self { goroutine, ..self }
+    }
+
     pub(super) fn collect(
         machine: Machine,
         values: impl Iterator<Item = (u8, u64)>,
     ) -> Option<Self> {
-        let mut registers =
-            Self { machine, pc: 0, place: Place::Top, values: [0; REGISTER_COUNT], known: 0 };
+        let mut registers = Self {
+            machine,
+            pc: 0,
+            place: Place::Top,
+            values: [0; REGISTER_COUNT],
+            known: 0,
+            goroutine: None,
+        };
         let mut pc = None;
         for (register, value) in values {
             match register {

@@ -2,6 +2,7 @@
 
 mod finder;
 mod frame;
+mod go;
 mod inferred;
 mod landing;
 mod machine;
@@ -17,6 +18,7 @@ use hashbrown::HashMap;
 pub use self::finder::Basis;
 use self::finder::{Finder, Found};
 use self::frame::Frame;
+pub use self::go::{Goroutine, StackSwitch, SwitchKind};
 pub(crate) use self::inferred::Extents;
 pub use self::landing::Landing;
 pub use self::machine::{Machine, Place, Registers};

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::go::{self, StackSwitch};
 use super::machine::Description;
 use crate::binary::{Binary, Kind};
 use crate::elf::Elf;
@@ -14,6 +15,8 @@ pub(super) enum Rule {
     Signal,
     /// Just after `clone`: the parent has pushed nothing, and the child has no caller.
     Cloning,
+    /// A Go function has left its caller's stack.
+    Switch(StackSwitch),
     /// The code has no tables. Its instructions may yet give a rule.
     Untabled,
     /// The code is in no file, and has no rule that holds for all time.
@@ -83,6 +86,7 @@ pub enum SimpleRule {
         sp: i32,
         fp: i32,
     },
+    Switch(StackSwitch),
     Outermost,
     Inexpressible,
 }
@@ -118,12 +122,15 @@ impl Rule {
             return None;
         }
         let address = elf.address_of(offset)?;
+        if let Some(found) = go::rule(image, elf, address, machine) {
+            return Some(found);
+        }
         let found = image.unwind_tables().find_map(|tables| tables.row(address, machine, scratch));
         // Without a plain row, the rule depends on the code around each byte.
         let length =
             found.as_ref().filter(|(row, _)| !row.is_signal).map_or(1, |&(_, length)| length);
         let row = found.map(|(row, _)| row);
-        if let Some(rule) = go_rule(image, elf, offset, row.as_ref(), machine) {
+        if let Some(rule) = go::rule_by_symbol(image, elf, offset, row.as_ref(), machine) {
             return Some((rule, length));
         }
         let rule = match row {
@@ -155,39 +162,10 @@ impl Rule {
                 SimpleRule::Signal { pc, sp, fp }
             }
             Self::Untabled | Self::Generated | Self::FramePointer => SimpleRule::FramePointer,
+            Self::Switch(switch) => SimpleRule::Switch(*switch),
             Self::Outermost => SimpleRule::Outermost,
             Self::Cloning | Self::Unknown => SimpleRule::Inexpressible,
         }
-    }
-}
-
-/// Go switches stacks, which its tables do not describe and its frame pointers do. `None` leaves a
-/// function to the usual rules.
-fn go_rule(
-    image: &Image,
-    elf: &Elf,
-    offset: u64,
-    row: Option<&Row>,
-    machine: &Description,
-) -> Option<Rule> {
-    if !elf.is_go {
-        return None;
-    }
-    let name = image.symbol(offset)?.name;
-    // No C function has a package name, but a clone's suffix looks like one.
-    let (package, function) = name.trim_end_matches(".abi0").split_once('.')?;
-    if ["cold", "constprop", "isra", "part"].iter().any(|suffix| function.starts_with(suffix)) {
-        return None;
-    }
-    let entry = Row::at_entry(machine).cfa;
-    match (package, function) {
-        ("runtime", "goexit" | "mcall" | "morestack" | "mstart" | "rt0_go") => {
-            Some(Rule::Outermost)
-        }
-        ("runtime", "asmcgocall" | "systemstack") => Some(Rule::FramePointer),
-        ("runtime", "sigreturn" | "sigreturn__sigaction") => Some(Rule::Signal),
-        // Without a frame of its own, the frame pointer is still the caller's.
-        _ => row.filter(|row| row.cfa != entry).map(|_| Rule::FramePointer),
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod archive;
 mod debuginfod;
+mod go;
+mod moved;
 mod runtimes;
 mod stored;
 

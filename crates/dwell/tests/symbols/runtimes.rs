@@ -1,4 +1,4 @@
-//! Runtimes that generate code or switch stacks.
+//! Runtimes that generate code.
 
 use super::*;
 
@@ -24,17 +24,4 @@ fn nodes_jitdump_names_its_code_without_an_inject_step() {
         samples.iter().filter(|sample| sample.symbols()[0].contains("busyLoop")).collect();
     let whole = busy.iter().filter(|sample| sample.is_under("node::Start")).count();
     assert!(whole > 50 && whole * 10 >= busy.len() * 9, "{whole} of {}", busy.len());
-}
-
-#[test]
-fn go_stacks_reach_the_start_of_their_goroutine() {
-    if !(has_root() && has_tool("go")) {
-        return;
-    }
-    let scratch = Scratch::new();
-    scratch.write("spin.go", include_str!("spin.go"));
-    scratch.tool("go", "build -o spin spin.go").succeeds();
-    scratch.dwell("record -e cpu-clock:u -F 999 --call-graph dwarf -- ./spin").succeeds();
-    let samples = parse_script(&scratch.dwell("script --no-inline").succeeds().stdout);
-    assert_called_through(&samples, "main.leaf", &["main.middle", "main.main", "runtime.main"]);
 }

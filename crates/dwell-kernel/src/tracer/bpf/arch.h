@@ -19,6 +19,7 @@
 #define user_sp(regs) ((regs)->sp)
 #define user_fp(regs) ((regs)->bp)
 #define user_link(regs) 0
+#define go_register(regs) ((regs)->r14)
 #define is_64_bit(regs) (((regs)->cs & 0xffff) == USER_CODE_SEGMENT)
 #define syscall_number(regs) ((regs)->orig_ax)
 #define first_argument(regs) ((regs)->di)
@@ -48,6 +49,7 @@
 #define user_sp(regs) ((regs)->sp)
 #define user_fp(regs) ((regs)->regs[29])
 #define user_link(regs) ((regs)->regs[30])
+#define go_register(regs) ((regs)->regs[28])
 #define is_64_bit(regs) (!((regs)->pstate & PSTATE_32_BIT))
 #define syscall_number(regs) ((regs)->syscallno)
 #define first_argument(regs) ((regs)->orig_x0)

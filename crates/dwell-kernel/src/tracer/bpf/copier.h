@@ -5,7 +5,7 @@ static __noinline bool COPIER(send_pages)(struct copy_request *request, u64 sp, 
     struct walker *walker = request->walker;
     struct bpf_dynptr message;
     u64 address = sp & -STACK_PAGE;
-    u32 pages = (copy_end(task, sp) - address + STACK_PAGE - 1) / STACK_PAGE;
+    u32 pages = (copy_end(request, sp) - address + STACK_PAGE - 1) / STACK_PAGE;
     u32 length = sizeof(struct copy_header) + pages * STACK_PAGE;
     u64 waiting = bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA);
     bpf_ringbuf_reserve_dynptr(&messages, length, 0, &message);
@@ -18,7 +18,7 @@ static __noinline bool COPIER(send_pages)(struct copy_request *request, u64 sp, 
     header->is_resumed = request->is_resumed;
     header->is_return_address = walker->cursor.is_return_address;
     header->is_after_guess = request->is_resumed && walker->has_guessed;
-    header->is_partial = !stack_top(task, sp);
+    header->is_partial = !stack_top(request, sp);
     header->pid = visible_id(task->group_leader);
     header->id = walker->sample.user.id;
     header->time = walker->sample.time;
@@ -34,6 +34,7 @@ static __noinline bool COPIER(send_pages)(struct copy_request *request, u64 sp, 
     header->sp = walker->cursor.sp;
     header->fp = walker->cursor.fp;
     header->link = walker->cursor.link;
+    header->goroutine = walker->goroutine;
     bpf_probe_read_kernel(header->registers, SAVED_REGISTER_WORDS * 8, user_registers(task));
     for (u32 page = 0; page < MAX_COPY_PAGES; page++) {
         void *to = bpf_dynptr_data(&message, sizeof *header + page * STACK_PAGE, STACK_PAGE);
@@ -91,7 +92,7 @@ static __noinline void COPIER(send_links)(struct copy_request *request) {
     struct search search = {
         .request = *request,
         .start = cursor->sp,
-        .end = copy_end(request->task, cursor->sp),
+        .end = copy_end(request, cursor->sp),
         .found = cursor->fp,
     };
     bpf_loop(MAX_WAIT_FRAMES, COPIER(skip_link), &search, 0);
@@ -108,6 +109,20 @@ static __noinline void COPIER(send_links)(struct copy_request *request) {
     bpf_ringbuf_submit(links, wake_up_flags(waiting, sizeof *links + 8));
 }
 
+// The frames of one of Go's threads lie on its goroutine's stack and on its own.
+static __noinline void COPIER(send_go_stacks)(struct copy_request *request) {
+    struct walker *walker = request->walker;
+    struct goroutine *goroutine = &walker->goroutine;
+    find_goroutine(walker, request->task, IS_OTHER_TASK);
+    if (!goroutine->top) return;
+    u64 sp = user_sp(user_registers(request->task));
+    if (!is_on_stack_of(goroutine, sp)) sp = goroutine->sp;
+    if (is_on_stack_of(goroutine, sp) && !is_on_stack_of(goroutine, walker->cursor.sp)) COPIER(send_pages)(request, sp, MESSAGE_PIECE);
+    // C may have called back.
+    if (is_thread_of_c(walker, request->task) && !is_on_stack_of(&walker->system_stack, walker->cursor.sp))
+        COPIER(send_pages)(request, walker->system_stack.sp, MESSAGE_PIECE);
+}
+
 // Sends all that user space needs to unwind from the cursor on, and gives the walker's stack the
 // id of this copy.
 static __always_inline bool COPIER(send_copy)(struct copy_request *request) {
@@ -115,6 +130,7 @@ static __always_inline bool COPIER(send_copy)(struct copy_request *request) {
     // Copies leave the last quarter of the ring to the waits and samples themselves.
     if (bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) > ring_bytes - ring_bytes / 4) return false;
     walker->sample.user.id = __sync_add_and_fetch(&last_copy, 2) | 1;
+    COPIER(send_go_stacks)(request);
     u64 interrupted_sp = COPIER(interrupted_sp)(request);
     if (interrupted_sp) COPIER(send_pages)(request, interrupted_sp - RED_ZONE_BYTES, MESSAGE_PIECE);
     COPIER(send_links)(request);
@@ -122,4 +138,5 @@ static __always_inline bool COPIER(send_copy)(struct copy_request *request) {
 }
 
 #undef COPIER
+#undef IS_OTHER_TASK
 #undef READ_USER

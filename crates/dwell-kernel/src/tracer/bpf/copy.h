@@ -23,8 +23,12 @@ struct copy_request {
 
 // Nothing records where a stack ends, but the arguments lie above the main one, and C libraries
 // put a thread's control block above its stack. 0 if none of these is in reach.
-static __always_inline u64 stack_top(struct task_struct *task, u64 sp) {
+static __always_inline u64 stack_top(struct copy_request *request, u64 sp) {
+    struct task_struct *task = request->task;
+    struct walker *walker = request->walker;
     u64 limit = (sp & -STACK_PAGE) + MAX_COPY_BYTES;
+    u64 go_top = top_of_go_stack(walker, task, sp);
+    if (go_top) return go_top < limit ? go_top : 0;
     u64 arguments = task->mm->start_stack + 8;
     u64 control_block = thread_pointer(task);
     if (sp - task->sas_ss_sp < task->sas_ss_size && task->sas_ss_sp + task->sas_ss_size < limit)
@@ -33,8 +37,8 @@ static __always_inline u64 stack_top(struct task_struct *task, u64 sp) {
     return control_block > sp && control_block < limit ? control_block : 0;
 }
 
-static __always_inline u64 copy_end(struct task_struct *task, u64 sp) {
-    u64 top = stack_top(task, sp);
+static __always_inline u64 copy_end(struct copy_request *request, u64 sp) {
+    u64 top = stack_top(request, sp);
     return top ? top : (sp & -STACK_PAGE) + BLIND_COPY_BYTES;
 }
 
@@ -56,9 +60,11 @@ struct search {
 // Another task's memory takes a helper that may sleep, and the verifier keeps every function that
 // mentions it from the other programs.
 #define COPIER(name) name##_of_current
+#define IS_OTHER_TASK false
 #define READ_USER(task, to, length, from) bpf_probe_read_user(to, length, (void *)(from))
 #include "copier.h"
 
 #define COPIER(name) name##_of_other
+#define IS_OTHER_TASK true
 #define READ_USER(task, to, length, from) bpf_copy_from_user_task(to, length, (void *)(from), task, 0)
 #include "copier.h"

@@ -28,6 +28,14 @@ struct {
     __type(value, u32);
 } binaries SEC(".maps");
 
+// From the hash of a copy of a binary's text to the amount by which its addresses exceed its offsets.
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 1024);
+    __type(key, u64);
+    __type(value, u64);
+} moved_texts SEC(".maps");
+
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC);
@@ -133,25 +141,54 @@ static __always_inline u64 change_time(struct inode *inode) {
     return BPF_CORE_READ(inode, i_ctime.tv_sec) << 30 ^ BPF_CORE_READ(inode, i_ctime.tv_nsec);
 }
 
-// A file that is rewritten in place gets another hash. The vDSO has no file, but a fixed descriptor.
-static __always_inline u64 hash_file(struct vm_area_struct *area) {
-    struct inode *inode = BPF_CORE_READ(area, vm_file, f_inode);
-    if (!inode) return BPF_CORE_READ(area, vm_ops) ? mix((u64)BPF_CORE_READ(area, vm_private_data)) : 0;
+// A file that is rewritten in place gets another hash.
+static __always_inline u64 hash_inode(struct inode *inode) {
     u64 hash = mix((u64)BPF_CORE_READ(inode, i_sb, s_dev) << 32 | BPF_CORE_READ(inode, i_generation));
     hash = mix(hash ^ BPF_CORE_READ(inode, i_ino));
     hash = mix(hash ^ BPF_CORE_READ(inode, i_size));
     return mix(hash ^ change_time(inode));
 }
 
-static __noinline bool read_mapping(struct walker *walker, struct mm_struct *mm, u64 address) {
+// The vDSO has no file, but a fixed descriptor.
+static __always_inline u64 hash_file(struct vm_area_struct *area) {
+    struct inode *inode = BPF_CORE_READ(area, vm_file, f_inode);
+    if (inode) return hash_inode(inode);
+    return BPF_CORE_READ(area, vm_ops) ? mix((u64)BPF_CORE_READ(area, vm_private_data)) : 0;
+}
+
+static __always_inline struct vm_area_struct *search_tree(struct walker *walker, struct mm_struct *mm, u64 address) {
     struct tree_search *search = (void *)walker->window;
     struct descent descent = {walker, address};
-    struct mapping *mapping = &walker->mapping;
     walker->window_length = 0;
     search->entry = (u64)BPF_CORE_READ(mm, mm_mt.ma_root);
     search->is_found = false;
     bpf_loop(MAX_MAPLE_DEPTH, descend, &descent, 0);
-    struct vm_area_struct *area = (void *)search->entry;
+    return (void *)search->entry;
+}
+
+// Code that no named file backs may be a copy of a binary's text, if it lies within the program's
+// or runs into the middle of a file. Then this gives it a hash, so that user space is asked; else 0.
+static __always_inline u64 hash_moved_text(struct walker *walker, struct mm_struct *mm, struct inode *own_inode) {
+    struct mapping *mapping = &walker->mapping;
+    u64 anchor = BPF_CORE_READ(mm, start_code);
+    struct inode *inode = BPF_CORE_READ(mm, exe_file, f_inode);
+    if (mapping->end <= anchor || mapping->start >= BPF_CORE_READ(mm, end_code)) {
+        struct vm_area_struct *next = search_tree(walker, mm, mapping->end);
+        if (!next || BPF_CORE_READ(next, vm_start) != mapping->end) return 0;
+        anchor = mapping->end * !!BPF_CORE_READ(next, vm_pgoff);
+        inode = BPF_CORE_READ(next, vm_file, f_inode);
+    }
+    if (!anchor || !inode || inode == own_inode) return 0;
+    return mix(mix(hash_inode(inode) ^ anchor) ^ mapping->start);
+}
+
+// It is global so that the verifier goes through it once, and not at each turn of a walk.
+__noinline int read_mapping(struct walker *walker, u64 mm_address, u64 address) {
+    if (!walker) return false;
+    struct mm_struct *mm = (void *)mm_address;
+    struct tree_search *search = (void *)walker->window;
+    struct mapping *mapping = &walker->mapping;
+    struct vm_area_struct *area = search_tree(walker, mm, address);
     if (search->is_found && !area) return false;
 
     u64 start = BPF_CORE_READ(area, vm_start), end = BPF_CORE_READ(area, vm_end);
@@ -163,8 +200,18 @@ static __noinline bool read_mapping(struct walker *walker, struct mm_struct *mm,
     mapping->end = end;
     mapping->bias = start - (BPF_CORE_READ(area, vm_pgoff) << page_shift);
     mapping->file = hash_file(area);
-    u32 *binary = bpf_map_lookup_elem(&binaries, &mapping->file);
+    struct inode *inode = BPF_CORE_READ(area, vm_file, f_inode);
+    bool is_unnamed = inode ? !BPF_CORE_READ(inode, i_nlink) : !mapping->file;
+    u64 moved = is_unnamed ? hash_moved_text(walker, mm, inode) : 0;
+    // Linux 6.1 takes no key from an argument's memory.
+    u64 file = mapping->file = moved ? moved : mapping->file;
+    u32 *binary = bpf_map_lookup_elem(&binaries, &file);
     mapping->binary = !mapping->file ? BINARY_JIT : binary ? *binary : BINARY_UNKNOWN;
+    if (moved && mapping->binary != BINARY_JIT) {
+        u64 *bias = bpf_map_lookup_elem(&moved_texts, &file);
+        mapping->bias = bias ? *bias : 0;
+        if (!bias) mapping->binary = BINARY_UNKNOWN;
+    }
     mapping->space = walker->space;
     return true;
 }
@@ -188,7 +235,7 @@ static __always_inline bool find_mapping(struct walker *walker, u64 address) {
     struct mapping *second = mapping_slot(walker, ~address >> SMALL_REGION_SHIFT);
     if (recall_mapping(walker, first, address) || recall_mapping(walker, second, address)) return true;
     struct task_struct *task = bpf_get_current_task_btf();
-    if (!read_mapping(walker, BPF_CORE_READ(task, mm), address)) return false;
+    if (!read_mapping(walker, (u64)BPF_CORE_READ(task, mm), address)) return false;
     if (walker->mapping.binary == BINARY_UNKNOWN) return true;
     if (first->space == walker->space)
         *second = walker->mapping;

@@ -41,6 +41,12 @@ enum rule_kind {
     // Like RULE_FROM_SP, but the caller's sp is stored at the CFA, and the next pc is exact.
     RULE_SIGNAL,
     RULE_OUTERMOST,
+    // A Go function has left its caller's stack, as `SwitchKind` in dwell-symbols describes.
+    // `fp_offset` is not 0 if it had pushed the frame pointer.
+    RULE_GO_SYSTEM_STACK,
+    RULE_GO_GROWS_STACK,
+    RULE_GO_CALLS_C,
+    RULE_GO_KEEPS_FP,
 };
 
 // The CFA, or canonical frame address, is the caller's stack pointer.
@@ -121,11 +127,22 @@ struct sample_header {
 // Where a walk found no rule, and what is mapped there.
 struct miss {
     u64 address;
+    // Equal to the address in what may be a copy of a file's text, until its place is known.
     u64 offset;
-    // A hash that stands for the file as it is now; 0 for anonymous memory.
+    // A hash that stands for the file as it is now, or for such a copy; 0 for other anonymous memory.
     u64 file;
     // Stands for the mappings of the process at that moment.
     u64 space;
+};
+
+// How the Go runtime's `g` begins, in all its releases.
+struct goroutine {
+    u64 bottom, top;
+    u64 unused[4];
+    // The address of the `m` that runs it.
+    u64 thread;
+    // Where it left its stack.
+    u64 sp, pc;
 };
 
 // Followed by whole pages of stack. A MESSAGE_PIECE is a second stack of a MESSAGE_COPY to come.
@@ -154,6 +171,7 @@ struct copy_header {
     u64 missing_pages[MAX_COPY_PAGES / 64];
     u64 pc, sp, fp, link;
     u64 registers[REGISTER_WORDS];
+    struct goroutine goroutine;
 };
 
 struct frame_record {

@@ -9,6 +9,7 @@
 
 #include "state.h"
 
+#include "goroutine.h"
 #include "mappings.h"
 #include "targets.h"
 
@@ -258,7 +259,7 @@ int foresee_miss(struct bpf_iter__task *context) {
     u32 only = 0;
     struct miss *miss = bpf_map_lookup_elem(&question, &only);
     if (!task || !walker || !miss || miss->file || space_of(task) != miss->space) return 0;
-    if (!read_mapping(walker, BPF_CORE_READ(task, mm), miss->address) || space_of(task) != miss->space) return 0;
+    if (!read_mapping(walker, (u64)BPF_CORE_READ(task, mm), miss->address) || space_of(task) != miss->space) return 0;
     miss->offset = miss->address - walker->mapping.bias;
     miss->file = walker->mapping.file;
     return 0;

@@ -89,6 +89,7 @@ struct walker {
     u32 hint_count;
     u64 hint_hash;
     struct miss miss;
+    struct goroutine goroutine, system_stack;
     // The rule that was used last, which recursion uses again.
     u64 last_address;
     struct rule last_rule;
@@ -118,6 +119,8 @@ static bool find_mapping(struct walker *walker, u64 address);
 static bool find_loaded_rule(struct walker *walker, u64 offset);
 // The rule at the cursor, in generated code.
 static struct rule generated_rule(struct walker *walker);
+// Moves the cursor by one of the RULE_GO kinds, or ends the walk and returns 1.
+int step_across_go_stacks(struct walker *walker);
 
 // Sees each frame in a marked binary or in generated code. Gives VISIT_NATIVE to leave it to the
 // rules. Else it has kept the frame and moved the cursor, and gives what walk_frame would.
@@ -302,6 +305,7 @@ static long walk_frame(u64 depth, struct walk *walk) {
     if (rule.kind == RULE_NEEDS_COPY) return end_walk(walker, END_COPIED);
     keep_frame(walker, depth, !cursor->is_return_address || rule.kind == RULE_SIGNAL);
     if (rule.kind == RULE_OUTERMOST) return end_walk(walker, END_COMPLETE);
+    if (rule.kind >= RULE_GO_SYSTEM_STACK && rule.kind <= RULE_GO_KEEPS_FP) return step_across_go_stacks(walker) ? 1 : 0;
     return step_native(walker, rule);
 }
 

@@ -4,6 +4,7 @@ mod files;
 mod jit;
 mod keeper;
 mod labels;
+mod moved;
 mod roots;
 #[cfg(test)]
 mod tests;
@@ -18,13 +19,14 @@ use dwell_symbols::{
     DESCRIPTOR_REMEDY, FileNote, Fingerprint, Holder, Library, MappedFile, Miss, Seen,
     vdso_build_id,
 };
-use dwell_tasks::{is_jit_code, is_jitdump};
+use dwell_tasks::{Mapping, is_jit_code, is_jitdump};
 use hashbrown::HashSet;
 
 use self::files::{Files, Found};
 use self::jit::Jits;
 pub use self::keeper::{Keeper, Kept};
 use self::labels::Labels;
+use self::moved::Texts;
 use self::roots::{Roots, has_inode_of, inode_of, path_of};
 
 /// What the records call the kernel's own image.
@@ -44,6 +46,7 @@ pub struct Binaries {
     holder: Holder,
     roots: Roots,
     jits: Jits,
+    texts: Texts,
     /// When the record in hand was written, if we were told.
     time: Option<SystemTime>,
     last_upkeep: Instant,
@@ -70,6 +73,7 @@ impl Binaries {
             roots: Roots::new(),
             jits: Jits::new(keeper.clone(), library.clone()),
             library,
+            texts: Texts::default(),
             keeper,
             time: None,
             last_upkeep: Instant::now(),
@@ -89,6 +93,29 @@ impl Binaries {
 
     fn time(&self) -> SystemTime {
         self.time.unwrap_or_else(SystemTime::now)
+    }
+
+    /// The maps to record for a new mapping of code. A copy of a binary's text becomes a map of
+    /// that binary, so that every reader has its names.
+    pub fn maps_for(&mut self, mut map: Mapping, before_start: bool) -> Vec<Mapping> {
+        let mmap = map.as_mmap();
+        let original = self.texts.original_of(&mmap, before_start, &mut self.roots);
+        let restored = original.map(|mut text| {
+            let identify = || self.identify(&text.source.as_mmap(), before_start);
+            let label = text.label.get_or_insert_with(identify).clone();
+            let restored = text.in_place_of(&mmap, label);
+            self.texts.add(mmap.pid, text);
+            restored
+        });
+        if restored.as_ref().is_some_and(|restored| restored.place.length == mmap.length) {
+            return Vec::from_iter(restored);
+        }
+        let label = self.identify(&mmap, before_start);
+        if restored.is_none() {
+            self.texts.mapped(&mmap, &label);
+        }
+        map.file = label;
+        [map].into_iter().chain(restored).collect()
     }
 
     /// What the record of a new mapping of code should say of its file.
@@ -138,6 +165,7 @@ impl Binaries {
 
     /// Takes forks, execs and exits, in time order with the mappings.
     pub fn task_changed(&mut self, body: &Body) {
+        self.texts.task_changed(body);
         match *body {
             Body::Fork(task) if task.pid == task.tid => {
                 let (child, parent) = (task.pid as u32, task.parent_pid as u32);

@@ -64,6 +64,10 @@ static struct rule generated_rule(struct walker *walker) {
     return (struct rule){.kind = RULE_FRAME_POINTER};
 }
 
+int step_across_go_stacks(struct walker *walker) {
+    return end_walk(walker, END_FAILED);
+}
+
 int main(void) {
     static struct walker walker = {.max_frames = MAX_SAMPLE_FRAMES};
     static struct trail trails[4096];

@@ -1,0 +1,4 @@
+package assembly
+
+func Bare()
+func ClobbersFramePointer()
