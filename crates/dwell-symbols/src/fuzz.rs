@@ -49,10 +49,10 @@ pub fn go_table(image: &[u8]) {
     }
 }
 
-/// The payload of a note about a file, and of one about a JIT.
+/// The payload of a note about a file, a JIT or a frame of a runtime.
 pub fn note(payload: &[u8]) {
     let library = Library::new(Options::default());
-    for kind in [kind::FILE, kind::JIT] {
+    for kind in [kind::FILE, kind::JIT, kind::RUNTIME_FRAME] {
         library.observe_note(Note { kind, version: 1, payload });
     }
 }

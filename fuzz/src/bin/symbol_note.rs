@@ -1,4 +1,4 @@
-//! The payloads of the notes about files and JITs.
+//! The payloads of the notes about files, JITs and the frames of runtimes.
 
 #![no_main]
 
