@@ -1,9 +1,12 @@
 """What recording and counting cost. Only commands started here are watched."""
 
+import os
 import re
 import statistics
 import subprocess
 import time
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from .harness import MB, REPEATS, Bench, Failure, elapsed, medians
@@ -11,6 +14,8 @@ from .reading import samples
 
 # Medians of one and the same command differ by about this much.
 NOISE = 1.02
+SOAK_LOOKS = 50
+SOAK_CACHE_BYTES = 64 * MB
 SWITCHES = "taskset -c 1 perf bench sched pipe -T -l 200000"
 
 
@@ -122,16 +127,65 @@ def time_under(function: str, folded: str) -> int:
 
 
 def soak(bench: Bench) -> None:
-    """the recorder's memory over ten minutes (runs only when named)"""
-    loop = f"while {bench.workload('waits')}; do :; done > /dev/null"
-    words = "dwell record -q --off-cpu -o soak.data -- timeout 610 sh -c".split()
-    sizes = []
-    with subprocess.Popen([*words, loop]) as recorder:
-        for _ in range(10):
-            time.sleep(60)
-            if recorder.poll() is not None:
-                raise Failure("the recorder ended early")
-            status = Path(f"/proc/{recorder.pid}/status").read_text()
-            sizes.append(int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) * 1024 / MB)
-    measured = " ".join(f"{size:.0f}" for size in sizes)
-    bench.judge("MB at each minute", measured, "<= +10%", max(sizes) <= 1.1 * sizes[0])
+    """memory, descriptors and cache over ten minutes, or SOAK_SECONDS (runs only when named)"""
+    seconds = int(os.environ.get("SOAK_SECONDS", 600))
+    # The first fifth is for warming up, so the window and the first files fit in it.
+    brief = f"{max(seconds // 60, 1)}s"
+    jobs = {
+        "one file": "record -q --off-cpu -o one/perf.data",
+        "flight": f"record -q --wakers --overwrite --window {brief} -o flight/perf.data "
+        "--trigger-wait 10ms,run_generated_code --switch-max-files 3",
+        "rotation": f"record -q --wakers -z --switch-output={brief} -o rotation/perf.data "
+        "--switch-max-files 3 --on-output true",
+        "top": f"top --stdio --wakers -d 1 --window {brief}",
+    }
+    churn, waits = bench.workload("churn"), bench.workload("waits")
+    # One file must remember every binary that it holds, so it gets the same ones over and over.
+    steady = ["timeout", str(seconds + 5), "sh", "-c", f"while {waits}; do :; done"]
+    bench.run("mkdir one flight rotation")
+    with ExitStack() as stack:
+        recorders = {}
+        for name, words in jobs.items():
+            command = steady if name == "one file" else [churn, str(seconds + 5)]
+            cache = {"DWELL_CACHE_DIR": f"{name} cache", "DWELL_CACHE_SIZE": str(SOAK_CACHE_BYTES)}
+            log = stack.enter_context(open(f"{name}.log", "w"))
+            line = ["dwell", *words.split(), "--", *command]
+            recorder = subprocess.Popen(line, env=os.environ | cache, stdout=log, stderr=log)
+            recorders[name] = stack.enter_context(recorder)
+            stack.callback(recorder.terminate)
+        looks: dict[str, list[tuple[float, ...]]] = {name: [] for name in jobs}
+        for _ in range(SOAK_LOOKS):
+            time.sleep(seconds / SOAK_LOOKS)
+            for name, recorder in recorders.items():
+                if recorder.poll() is not None:
+                    raise Failure(f"{name} ended early: {Path(f'{name}.log').read_text()[-300:]}")
+                looks[name].append(footprint(recorder.pid, Path(f"{name} cache")))
+    for name, series in looks.items():
+        memory, descriptors, cached = zip(*series)
+        judge_flat(bench, f"{name}, MB", memory)
+        judge_flat(bench, f"{name}, descriptors", descriptors)
+        limit = SOAK_CACHE_BYTES / MB
+        measured = f"at most {max(cached):.1f} MB"
+        bench.judge(f"{name}, cache", measured, f"<= {limit:.0f} MB", max(cached) <= limit)
+    for name in ("flight", "rotation"):
+        files = sorted(Path(name).iterdir())
+        named = "generated_0" in bench.run(f"DWELL_CACHE_DIR='{name} cache' dwell script -i {files[-2]}")
+        bench.judge(f"{name}, files that stay", f"{len(files)}, named: {named}", "3, named", len(files) == 3 and named)
+
+
+def footprint(pid: int, cache: Path) -> tuple[float, ...]:
+    """A process's own memory in MB, its descriptors, and the MB in its cache."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    memory = sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))) * 1024
+    # It counts a file with two names once, and complains of one that is evicted meanwhile.
+    sizes = subprocess.run(["find", cache, "-type", "f", "-printf", "%i %s\n"], capture_output=True)
+    cached = sum(int(line.split()[1]) for line in set(sizes.stdout.splitlines()))
+    return memory / MB, len(os.listdir(f"/proc/{pid}/fd")), cached / MB
+
+
+def judge_flat(bench: Bench, what: str, series: Sequence[float]) -> None:
+    """Compares the medians of each fifth of the time, but for the first."""
+    fifth = len(series) // 5
+    levels = [statistics.median(series[at : at + fifth]) for at in range(0, 5 * fifth, fifth)]
+    measured = " ".join(f"{level:.0f}" for level in levels)
+    bench.judge(f"{what} by fifths", measured, "<= +10%", max(levels[1:]) <= 1.1 * levels[1])

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use dwell_kernel::target::{Lifetime, Wake};
+use dwell_kernel::target::{End, Lifetime, Wake};
 
 use crate::pipeline::Pipeline;
 use crate::remote::Request;
@@ -24,6 +24,8 @@ pub struct Driver {
     pub requests: Requests,
     /// It gets its name once the recording has started.
     pub output: Option<Output>,
+    /// Whether it has many files, and is meant to last.
+    pub is_continuous: bool,
     pub delay: Duration,
     /// How often a file is finished.
     pub every: Option<Duration>,
@@ -45,7 +47,9 @@ impl Driver {
             sources.start(budget, send)?;
         }
         lifetime.start()?;
-        self.output.take().map(Output::publish).transpose()?;
+        self.output.as_mut().map(Output::publish).transpose()?;
+        // The first part of a series is finished long before the end.
+        self.output.take_if(|_| self.is_continuous);
         let [mut last_pass, mut last_change, mut last_file] = [Instant::now(); 3];
         while !pipeline.has_stopped() {
             if waiting_since.take_if(|since| since.elapsed() >= self.delay).is_some() {
@@ -82,6 +86,12 @@ impl Driver {
             }
             match woken {
                 _ if stops => return Ok(true),
+                Wake::Ended(End::TargetExited) if self.is_continuous => {
+                    notify(
+                        "the target has exited; to outlast its restarts, record its cgroup with -G",
+                    );
+                    break;
+                }
                 Wake::Ended(_) => break,
                 _ if !budget.has_room_for_tracking() => continue,
                 _ if sources.have_changes() => last_change = Instant::now(),
@@ -91,12 +101,18 @@ impl Driver {
             }
             last_pass = Instant::now();
             sources.collect(budget, send)?;
+            sources.look_at_cgroups(send, notify)?;
         }
         Ok(false)
     }
 
     /// Requests that come from now on get no answer.
     pub fn finish(mut self, pipeline: &Pipeline) -> Result<(), Error> {
-        self.sources.finish(&pipeline.budget, |pass| pipeline.send(pass), || pipeline.has_stopped())
+        self.sources.finish(
+            &pipeline.budget,
+            |pass| pipeline.send(pass),
+            || pipeline.has_stopped(),
+        )?;
+        self.output.map_or(Ok(()), Output::check_has_name)
     }
 }

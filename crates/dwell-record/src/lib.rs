@@ -36,6 +36,7 @@ pub use error::Error;
 pub use plan::{CallGraph, Clock, Level, OffCpuOptions, Options, Rate, Trigger, WakerOptions};
 pub use recorder::Recorder;
 pub use remote::{Remote, Requests};
+pub use runtimes::fuzz;
 pub use sink::{Output, Snapshot, Summary};
 pub use sources::binaries::Kept;
 

@@ -55,7 +55,7 @@ impl Stages {
         self.resolve(&mut events);
         self.gate.filter(&mut events);
         if let Some(triggers) = &mut self.triggers {
-            triggers.watch(&mut events, &self.tasks.table);
+            triggers.watch(&mut events, self.tasks.table.kernel());
         }
         self.sink.write(self.waits.book(events), horizon)
     }

@@ -81,9 +81,10 @@ impl Recorder {
         let library = Arc::new(Library::new(dwell_symbols::Options::default()));
         let unwinds = rules.is_some() || shapes.iter().any(Shape::unwinds);
         let cache = Cache::from_environment().filter(|_| !options.no_cache);
-        let keeper = cache.clone().map(|cache| {
+        let mut keeper = cache.clone().map(|cache| {
             Keeper::start(cache, recording_id, sources::samples_kernel(&plan, options))
         });
+        keeper.iter_mut().for_each(|keeper| keeper.outlasts_pids = is_continuous);
         let mut binaries = Binaries::new(unwinds.then(|| library.clone()), keeper);
         binaries.is_continuous = is_continuous;
         let tables = rules.as_mut().and_then(|rules| rules.runtimes.take());
@@ -112,7 +113,7 @@ impl Recorder {
         sources::identify(&mut binaries, &mut existing);
         stages.start(existing.events)?;
         let (delay, max_size) = (options.delay, options.max_size);
-        let driver = Driver { sources, requests, output, delay, every, max_size };
+        let driver = Driver { sources, requests, output, is_continuous, delay, every, max_size };
         Ok(Self { driver, binaries, stages, events: plan.sampled })
     }
 

@@ -101,8 +101,8 @@ pub enum Fields {
 pub struct Wait {
     pub measured: tracer::Wait,
     pub object: Option<Object>,
-    /// The maps of its time, from `tasks` to `triggers`, if it is long enough for a trigger.
-    pub space: Option<Arc<Space>>,
+    /// Its thread's name and maps, from `tasks` to `triggers`, if it is long enough for a trigger.
+    pub thread: Option<Box<(Arc<str>, Arc<Space>)>>,
     /// These three come from `stacks`.
     pub user: Option<Arc<Stack>>,
     pub kernel: Option<Arc<Stack>>,
@@ -201,6 +201,8 @@ pub enum Loss {
     RulesRefused(String),
     /// Each reason so far for which a program has none of its language's frames.
     RuntimesRefused(Vec<String>),
+    /// The cgroup of this name was made anew, and followed a moment later.
+    CgroupReplaced(String),
     /// Waits are enabled again, after a pause.
     Paused,
     /// A snapshot holds fewer nanoseconds than it should, for want of more bytes of memory.

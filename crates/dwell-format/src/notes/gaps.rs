@@ -40,6 +40,12 @@ impl Cause {
     /// A program in Python or Java has native frames alone, or some of its stacks have.
     pub const RUNTIME_REFUSED: Self = Self(20);
     pub const RUNTIME_FRAMES_MISSING: Self = Self(21);
+    /// The flight recorder's memory held less than its window.
+    pub const WINDOW_SHORTENED: Self = Self(30);
+    /// Waits were disabled between two stretches of the file.
+    pub const PAUSED: Self = Self(31);
+    /// A target's cgroup was made anew, and followed only a moment later.
+    pub const CGROUP_REPLACED: Self = Self(32);
     /// Stacks that are whole, but in which a caller was a guess.
     pub const GUESSED: Self = Self(40);
 }

@@ -167,6 +167,16 @@ impl Tracer {
         variables.epoch += 1;
     }
 
+    /// Takes one cgroup for another among the targets, from the next epoch on.
+    pub fn replace_cgroup(&self, old: u64, new: u64) -> Result<(), Error> {
+        let cgroups = &self.skeleton.maps.target_cgroups;
+        // A cgroup that was named twice has been replaced already.
+        let _ = cgroups.delete(&old.to_ne_bytes());
+        bpf::attempt("follow the cgroup", || {
+            cgroups.update(&new.to_ne_bytes(), &[1], MapFlags::ANY)
+        })
+    }
+
     /// Makes the last checkpoint at `now`. Call [`Self::open_waits`] and then [`Self::detach`].
     pub fn stop(&mut self, now: u64) {
         self.variables().stopped_at = now;

@@ -105,6 +105,8 @@ impl FileSink {
         let (time, out) = (event.time, &mut self.out);
         self.ledger.count(&event.kind);
         match (&event.kind, &mut self.edges) {
+            (Kind::Task(task), _) if matches!(&task.1, Change::Cgroup { path, .. } if path.is_empty()) =>
+                {}
             (Kind::Task(task), _) => {
                 let (Reporter { pid, tid, cpu, .. }, change) = &**task;
                 let trailer =

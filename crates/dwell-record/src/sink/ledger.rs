@@ -12,9 +12,6 @@ use crate::CallGraph;
 use crate::plan::BPF_RING_PER_CPU_RING;
 use crate::stream::{End, Kind, Loss};
 
-pub const WINDOW_SHORTENED: Cause = Cause(30);
-const PAUSED: Cause = Cause(31);
-
 /// The settings that a remedy would change.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Remedies {
@@ -317,9 +314,16 @@ impl Ledger {
             "nothing recorded in {} between `disable` and `enable`, when threads may have run or waited",
             counted(self.pauses, "pause")
         );
-        add(PAUSED, self.pauses, text);
+        add(Cause::PAUSED, self.pauses, text);
         for loss in &self.others {
             match loss {
+                Loss::CgroupReplaced(name) => {
+                    let text = format!(
+                        "the cgroup {} was made anew, so the first tenth of a second of its new processes is missing, with the waits that began then",
+                        printable(name.as_bytes())
+                    );
+                    add(Cause::CGROUP_REPLACED, 1, text);
+                }
                 &Loss::WindowShortened { held, wanted, memory } => {
                     let text = format!(
                         "the window was shortened to {:.3} s of {:.3} s, to fit {:.1} MiB of memory (raise --window-memory, or lower -F)",
@@ -327,7 +331,7 @@ impl Ledger {
                         wanted as f64 / 1e9,
                         memory as f64 / f64::from(1 << 20)
                     );
-                    add(WINDOW_SHORTENED, 1, text);
+                    add(Cause::WINDOW_SHORTENED, 1, text);
                 }
                 Loss::RuntimesRefused(reasons) => {
                     reasons.iter().for_each(|text| add(Cause::RUNTIME_REFUSED, 1, text.clone()))

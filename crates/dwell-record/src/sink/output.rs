@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use dwell_format::output::PendingFile;
@@ -19,6 +20,7 @@ pub struct Output {
     file: File,
     /// A regular file, which has no name until the recording has started.
     pending: Option<PendingFile>,
+    is_pipe: bool,
 }
 
 impl Output {
@@ -39,11 +41,11 @@ impl Output {
                 "{name} is a terminal: redirect it, or name a file with -o"
             )));
         }
-        Ok(Self { name, path: path.to_owned(), file, pending })
+        Ok(Self { name, path: path.to_owned(), file, is_pipe: pending.is_none(), pending })
     }
 
     pub fn is_pipe(&self) -> bool {
-        self.pending.is_none()
+        self.is_pipe
     }
 
     pub(crate) fn file(&self) -> Result<File, Error> {
@@ -51,8 +53,16 @@ impl Output {
     }
 
     /// Gives the file its name, and `.old` to the recording that had it.
-    pub(crate) fn publish(self) -> Result<(), Error> {
-        let published = self.pending.map_or(Ok(()), PendingFile::commit_keeping_old);
+    pub(crate) fn publish(&mut self) -> Result<(), Error> {
+        let published = self.pending.take().map_or(Ok(()), PendingFile::commit_keeping_old);
         published.map_err(|cause| Error::io(format!("create {}", self.name), cause))
+    }
+
+    pub(crate) fn check_has_name(self) -> Result<(), Error> {
+        if self.is_pipe || !self.file.metadata().is_ok_and(|file| file.nlink() == 0) {
+            return Ok(());
+        }
+        let cause = "it was removed while it was written, perhaps with its directory; record again";
+        Err(Error::io(format!("keep {}", self.name), io::Error::other(cause)))
     }
 }

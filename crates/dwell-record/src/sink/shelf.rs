@@ -84,7 +84,10 @@ impl Shelf {
 
     pub fn create(&self, path: &Path) -> io::Result<PendingFile> {
         let directory = path.parent().filter(|parent| *parent != Path::new(""));
-        match (PendingFile::create(path, MODE), directory) {
+        // Always a regular file, whatever has taken the name meanwhile.
+        let create =
+            || Place::of(path).and_then(|it| PendingFile::create_in(it.directory, &it.name, MODE));
+        match (create(), directory) {
             (Err(cause), Some(directory)) if cause.kind() == io::ErrorKind::NotFound => {
                 let name = directory.display();
                 Directory::create_all(directory, 0o700).map_err(|cause| {
@@ -93,7 +96,7 @@ impl Shelf {
                 })?;
                 let text = format!("the directory {name} has vanished, and was made again");
                 (self.report)(Report::Trouble(text));
-                PendingFile::create(path, MODE)
+                create()
             }
             (Err(cause), None) if cause.kind() == io::ErrorKind::NotFound => {
                 Err(io::Error::new(cause.kind(), "the working directory has vanished"))

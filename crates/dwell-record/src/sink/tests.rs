@@ -36,8 +36,8 @@ fn stages(path: &Path) -> Stages {
 }
 
 fn stages_for(destination: Destination) -> Stages {
-    let (sink, output) = destination.open(blueprint(), 0, &Remote::new().unwrap().0).unwrap();
-    output.map(Output::publish).transpose().unwrap();
+    let (sink, mut output) = destination.open(blueprint(), 0, &Remote::new().unwrap().0).unwrap();
+    output.as_mut().map(Output::publish).transpose().unwrap();
     let mut stages = Stages {
         order: Order::default(),
         tasks: Follower::new(replay::table(), vec![false], false),
@@ -164,7 +164,7 @@ fn a_ring_that_is_short_of_memory_keeps_the_latest_and_says_so() {
     assert!((40..100).contains(&samples.len()), "{}", samples.len());
     let latest = (380 - samples.len()..380).map(|time| format!("cpu-clock {time}-{time} [1010]"));
     assert_eq!(samples, Vec::from_iter(latest));
-    assert!(gaps.has(ledger::WINDOW_SHORTENED), "{gaps:?}");
+    assert!(gaps.has(Cause::WINDOW_SHORTENED), "{gaps:?}");
 }
 
 #[test]

@@ -3,6 +3,8 @@
 //! The BPF programs come first: from the instant that they are attached, they know whom to follow.
 //! The tracker is then opened on all of those, and only after that is `/proc` read.
 
+use std::os::fd::BorrowedFd;
+
 use dwell_format::attr::flag;
 use dwell_format::text::counted;
 use dwell_format::wakes;
@@ -18,6 +20,7 @@ use super::family::{self, Family};
 use super::messages::Messages;
 use super::probes::{Places, Probes, Request};
 use super::records::Records;
+use super::restarts::Restarts;
 use super::rings::Rings;
 use super::running::RunningTimes;
 use super::{Cadence, Checkpoints, Pass, Sources, Timekeeper};
@@ -114,14 +117,24 @@ pub fn attach(
     });
     let bpf_ring_bytes =
         settings.filter(|_| tracer.is_some()).map_or(0, |settings| settings.ring_bytes as usize);
+    let restarts = match &target.tasks {
+        Tasks::Cgroups(cgroups) => Some(Restarts::new(cgroups, plan)),
+        _ => None,
+    };
     let sources = Sources {
         sampled,
         trackers,
         rings,
-        records: Records { events, lost_samples: 0, lost_tracking: 0 },
+        records: Records {
+            events,
+            lost_samples: 0,
+            lost_tracking: 0,
+            stored_ids: Default::default(),
+        },
         messages: tracer.map(|tracer| Messages::new(tracer, has_waits)),
         clock,
         cgroups,
+        restarts,
         running,
         last_look: 0,
         watched_cpus: host.online.clone(),
@@ -165,13 +178,10 @@ fn open_events(
     };
     let trackers = Probes::attach(&mut [tracker], &rings.tracking, tracked_places);
 
-    let requests = plan.sampled.iter_mut().enumerate().map(|(event, spec)| {
-        let program = match samplers[event] {
-            Sampler::Kernel => None,
-            Sampler::Walker => tracer.map(Tracer::program_for_samples),
-            Sampler::WalkerOnCpus => tracer.map(Tracer::program_for_cpu_samples),
-        };
-        Request { event, spec, program }
+    let requests = plan.sampled.iter_mut().enumerate().map(|(event, spec)| Request {
+        event,
+        spec,
+        program: program_of(samplers[event], tracer),
     });
     let (mut on_cpus, mut on_target): (Vec<_>, Vec<_>) =
         requests.partition(|it| samplers[it.event] == Sampler::WalkerOnCpus);
@@ -185,6 +195,14 @@ fn open_events(
     sampled.absorb(Probes::attach(&mut on_cpus, &rings.samples, Places::Cpus)?);
     sampled.absorb(Probes::attach(&mut switches, &rings.samples, places)?);
     Ok((trackers?, sampled))
+}
+
+pub fn program_of(sampler: Sampler, tracer: Option<&Tracer>) -> Option<BorrowedFd<'_>> {
+    match sampler {
+        Sampler::Kernel => None,
+        Sampler::Walker => tracer.map(Tracer::program_for_samples),
+        Sampler::WalkerOnCpus => tracer.map(Tracer::program_for_cpu_samples),
+    }
 }
 
 /// Also adds to `pass` what the wakers' part of the file says of the target.

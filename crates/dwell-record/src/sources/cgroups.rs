@@ -8,14 +8,18 @@ use dwell_kernel::target::Cgroup;
 use dwell_tasks::Change;
 use hashbrown::HashSet;
 
+const SLACK: usize = 1024;
+
 pub struct CgroupNames {
     mount: Option<PathBuf>,
     known: HashSet<u64>,
+    /// With so many known, those that were removed are looked for.
+    crowded_at: usize,
 }
 
 impl CgroupNames {
     pub fn new() -> Self {
-        Self { mount: system::cgroup2_mount(), known: HashSet::new() }
+        Self { mount: system::cgroup2_mount(), known: HashSet::new(), crowded_at: SLACK }
     }
 
     pub fn announced(&mut self, id: u64) {
@@ -27,6 +31,16 @@ impl CgroupNames {
         if !self.known.contains(&id) {
             self.name_all(out);
             self.known.insert(id);
+        }
+    }
+
+    /// The kernel tells of no removal. An empty path stands for one, and goes into no file.
+    pub fn forget_removed(&mut self, out: &mut Vec<Change>) {
+        if let Some(mount) = self.mount.as_ref().filter(|_| self.known.len() >= self.crowded_at) {
+            let living: HashSet<_> = Cgroup::list(mount).into_iter().map(|(id, _)| id).collect();
+            let removed = self.known.extract_if(|id| !living.contains(id));
+            out.extend(removed.map(|id| Change::Cgroup { id, path: Vec::new() }));
+            self.crowded_at = 2 * self.known.len() + SLACK;
         }
     }
 

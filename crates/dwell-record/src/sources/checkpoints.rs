@@ -44,13 +44,15 @@ pub struct Checkpoints {
     settling: Option<Checkpoint>,
     /// For the next one.
     asks: Vec<Ask>,
+    pub is_urgent: bool,
     /// The waits that began before this have been listed with their kernel frames.
     framed_until: u64,
 }
 
 impl Checkpoints {
     pub fn new(cadence: Cadence) -> Self {
-        Self { cadence, began: Instant::now(), settling: None, asks: Vec::new(), framed_until: 0 }
+        let (settling, asks, is_urgent, framed_until) = Default::default();
+        Self { cadence, began: Instant::now(), settling, asks, is_urgent, framed_until }
     }
 
     /// No pass may have a later horizon.
@@ -65,10 +67,10 @@ impl Sources {
     }
 
     pub fn is_checkpoint_due(&self) -> bool {
-        let Checkpoints { cadence, began, settling, asks, .. } = &self.checkpoints;
+        let Checkpoints { cadence, began, settling, asks, is_urgent, .. } = &self.checkpoints;
         match settling {
             Some(_) => began.elapsed() >= SETTLING_TIME,
-            None => !asks.is_empty() || began.elapsed() >= cadence.interval,
+            None => *is_urgent || !asks.is_empty() || began.elapsed() >= cadence.interval,
         }
     }
 
@@ -114,7 +116,7 @@ impl Sources {
         if cuts {
             state.framed_until = 0;
         }
-        state.began = Instant::now();
+        (state.began, state.is_urgent) = (Instant::now(), false);
         let (is_seam, lists_before) = (cuts || feeds_ring || enables.is_some(), listed.end);
         let mut checkpoint =
             Checkpoint { at, cuts, is_seam, enables, asks, lists_before, ..Checkpoint::default() };
@@ -152,6 +154,7 @@ impl Sources {
             let waits =
                 checkpoint.totals.iter().chain(checkpoint.open.iter().map(|(wait, _)| wait));
             waits.for_each(|wait| cgroups.ensure(wait.measured.cgroup, &mut named));
+            cgroups.forget_removed(&mut named);
             pass.changes.extend(named.into_iter().map(|change| (0, Reporter::default(), change)));
         }
         let mut losses: Vec<_> = self.late_cpus().into_iter().map(Loss::LateCpu).collect();

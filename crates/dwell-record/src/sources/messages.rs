@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use dwell_format::Events;
 use dwell_kernel::tracer::{Losses, Message, Object, OpenWait, Tracer};
 use hashbrown::HashMap;
 
 use super::Pass;
+use super::records::Records;
 use crate::Error;
 use crate::budget::PASS_BYTES;
 use crate::stream::{Checkpoint, Fields, Kind, Loss, Reporter, Sample, Wait};
@@ -29,7 +29,7 @@ impl Messages {
     /// Takes a pass's worth from the ring, and says whether that emptied it.
     pub fn drain(
         &mut self,
-        events: &Events,
+        records: &Records,
         pass: &mut Pass,
         mut saw_cgroup: impl FnMut(u64),
     ) -> bool {
@@ -47,8 +47,9 @@ impl Messages {
                     pass.teaches |= copy.miss.is_some() || copy.hints != 0;
                     (copy.time, copy.size(), Kind::Copy(copy, None))
                 }
-                Message::Sample(walked) => {
-                    let Some(event) = events.by_id(walked.descriptor) else { continue };
+                Message::Sample(mut walked) => {
+                    walked.descriptor = records.stored_id(walked.descriptor);
+                    let Some(event) = records.events.by_id(walked.descriptor) else { continue };
                     saw_cgroup(walked.cgroup);
                     let (time, period, descriptor) =
                         (walked.time, walked.period, walked.descriptor);

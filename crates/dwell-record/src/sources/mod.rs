@@ -12,6 +12,7 @@ mod identify;
 mod messages;
 mod probes;
 mod records;
+mod restarts;
 mod rings;
 mod running;
 
@@ -32,6 +33,7 @@ pub use self::identify::identify;
 use self::messages::Messages;
 use self::probes::Probes;
 use self::records::Records;
+use self::restarts::Restarts;
 use self::rings::Rings;
 use self::running::RunningTimes;
 use crate::Error;
@@ -91,6 +93,7 @@ pub struct Sources {
     messages: Option<Messages>,
     clock: Timekeeper,
     cgroups: Option<CgroupNames>,
+    restarts: Option<Restarts>,
     /// With the index of the clock event whose samples it counts.
     running: Option<(u32, RunningTimes)>,
     last_look: u64,
@@ -246,7 +249,7 @@ impl Sources {
             // Our clock can be behind the records, after it was set back.
             self.horizon = pass.read_at.0.max(self.newest);
             if let Some(messages) = &mut self.messages
-                && !messages.drain(&self.records.events, &mut pass, &mut saw_cgroup)
+                && !messages.drain(&self.records, &mut pass, &mut saw_cgroup)
             {
                 (self.horizon, is_all) = (self.horizon.min(messages.horizon), false);
             }

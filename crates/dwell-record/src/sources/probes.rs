@@ -18,6 +18,11 @@ const SCANS: usize = 16;
 pub struct Probe {
     fd: EventFd,
     pub id: u64,
+    /// That of the first descriptor in its place, which is the one that files list.
+    stored_id: u64,
+    /// The id of the cgroup that it watches.
+    cgroup: Option<u64>,
+    is_enabled: bool,
     /// Its index among the events of the plan.
     pub event: usize,
     pub cpu: u32,
@@ -161,8 +166,16 @@ impl Probes {
                     return Err(Error::io(format!("give {} its BPF program", spec.name), cause));
                 }
                 leader.get_or_insert(self.open.len());
+                let id = fd.id().map_err(failed)?;
+                let cgroup = match place(position, ring.cpu) {
+                    Place::Cgroup { directory, .. } => rustix::fs::fstat(directory).ok(),
+                    _ => None,
+                };
                 self.open.push(Probe {
-                    id: fd.id().map_err(failed)?,
+                    id,
+                    stored_id: id,
+                    cgroup: cgroup.map(|directory| directory.st_ino),
+                    is_enabled: false,
                     fd,
                     event: *event,
                     cpu: ring.cpu,
@@ -175,6 +188,47 @@ impl Probes {
         Ok(())
     }
 
+    /// Opens on `new` the events that watch the cgroup `old`, and closes those.
+    pub fn move_to_cgroup(
+        &mut self,
+        old: u64,
+        new: &Cgroup,
+        mut specs: Vec<Request>,
+        rings: &[CpuRing],
+    ) -> Result<(), Error> {
+        let former = || self.open.iter().filter(|probe| probe.cgroup == Some(old));
+        specs.retain(|request| former().any(|probe| probe.event == request.event));
+        if specs.iter().any(|request| request.spec.attr.samples(field::READ)) {
+            return Err(Error::Unsupported(format!(
+                "{} was made anew, and events with :S cannot follow it: record again",
+                new.path.display()
+            )));
+        }
+        let mut fresh = Self::default();
+        fresh.open_on(&mut specs, rings, |_, cpu| Place::Cgroup { directory: new.as_fd(), cpu })?;
+        for probe in &mut fresh.open {
+            if let Some(former) = former().find(|it| (it.event, it.cpu) == (probe.event, probe.cpu))
+            {
+                (probe.stored_id, probe.is_enabled) = (former.stored_id, former.is_enabled);
+            }
+        }
+        let mut enabled = fresh.open.iter().filter(|probe| probe.is_enabled);
+        enabled
+            .try_for_each(|it| it.fd.enable())
+            .map_err(|cause| Error::io("start the events", cause))?;
+        self.open.retain(|probe| probe.cgroup != Some(old));
+        self.absorb(fresh);
+        Ok(())
+    }
+
+    /// Of the descriptors that have taken another's place, by their own ids.
+    pub fn stored_ids(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.open
+            .iter()
+            .map(|probe| (probe.id, probe.stored_id))
+            .filter(|(id, stored)| id != stored)
+    }
+
     pub fn absorb(&mut self, other: Self) {
         self.open.extend(other.open);
         self.may_overlap |= other.may_overlap;
@@ -182,14 +236,20 @@ impl Probes {
     }
 
     /// Starts the events that no exec will start.
-    pub fn start(&self) -> Result<(), Error> {
+    pub fn start(&mut self) -> Result<(), Error> {
+        self.open.iter_mut().for_each(|probe| probe.is_enabled = true);
         let waiting = self.open.iter().filter(|probe| probe.waits_to_start);
         EventFd::enable_all(waiting.map(|probe| &probe.fd))
             .map_err(|cause| Error::io("start the events", cause))
     }
 
     /// Starts or stops the events whose index is `meant`, and says whether there are any.
-    pub fn enable(&self, enables: bool, is_meant: impl Fn(usize) -> bool) -> Result<bool, Error> {
+    pub fn enable(
+        &mut self,
+        enables: bool,
+        is_meant: impl Fn(usize) -> bool,
+    ) -> Result<bool, Error> {
+        self.open.iter_mut().filter(|it| is_meant(it.event)).for_each(|it| it.is_enabled = enables);
         let meant =
             Vec::from_iter(self.open.iter().filter(|it| is_meant(it.event)).map(|it| &it.fd));
         let outcome = match enables {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use dwell_format::attr::field;
-use dwell_format::record::{Body, Record, Trailer, kind, records};
+use dwell_format::record::{Body, HEADER_SIZE, Record, Trailer, kind, records};
 use dwell_format::{Events, Sample};
 use dwell_tasks::Change;
+use hashbrown::HashMap;
 
 use super::Pass;
 use super::rings::CpuRing;
@@ -17,6 +18,8 @@ pub struct Records {
     /// What `LOST` records have told of so far.
     pub lost_samples: u64,
     pub lost_tracking: u64,
+    /// For a descriptor that has taken another's place, the id that files know.
+    pub stored_ids: HashMap<u64, u64>,
 }
 
 impl Records {
@@ -31,6 +34,8 @@ impl Records {
         for cpu in rings {
             let mut buffer = Vec::new();
             cpu.ring.drain(|record| {
+                let renamed = self.with_stored_id(record);
+                let record = renamed.as_deref().unwrap_or(record);
                 if !copies_stacks || self.copy_trimmed(record, &mut buffer).is_none() {
                     buffer.extend_from_slice(record);
                 }
@@ -44,6 +49,20 @@ impl Records {
                 start = end;
             }
         }
+    }
+
+    pub fn stored_id(&self, id: u64) -> u64 {
+        self.stored_ids.get(&id).copied().unwrap_or(id)
+    }
+
+    /// `None` if the record has it already.
+    fn with_stored_id(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let record = Record::first(bytes).filter(|_| !self.stored_ids.is_empty())?;
+        // Every event samples its identifier, which comes first in a sample and last elsewhere.
+        let at =
+            if record.kind == kind::SAMPLE { HEADER_SIZE } else { bytes.len().checked_sub(8)? };
+        let stored = self.stored_ids.get(&u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))?;
+        Some([&bytes[..at], &stored.to_ne_bytes(), &bytes[at + 8..]].concat())
     }
 
     /// Leaves out the room that a stack copy did not use, which is usually most of the sample.

@@ -10,7 +10,7 @@ const RELEASE_INTERVAL: u64 = 900_000_000;
 
 pub struct Follower {
     pub table: Tasks,
-    /// A wait of so many nanoseconds gets the maps of its moment too.
+    /// A wait of so many nanoseconds gets the name and the maps of its moment.
     pub long_wait: u64,
     last_release: u64,
     /// For each sampled event, whether its records hold copies to unwind.
@@ -49,9 +49,9 @@ impl Follower {
                 Kind::Loss(loss) if matches!(**loss, Loss::TaskRecords { .. }) => {
                     self.loading.iter_mut().for_each(HashMap::clear)
                 }
-                Kind::Wait(wait) => self.add_space(wait),
+                Kind::Wait(wait) => self.add_thread(wait),
                 Kind::Checkpoint(checkpoint) => {
-                    checkpoint.open.iter_mut().for_each(|(wait, _)| self.add_space(wait));
+                    checkpoint.open.iter_mut().for_each(|(wait, _)| self.add_thread(wait));
                     if checkpoint.at.abs_diff(self.last_release) >= RELEASE_INTERVAL {
                         self.last_release = checkpoint.at;
                         self.table.release_unmapped();
@@ -64,9 +64,10 @@ impl Follower {
         events.splice(..0, losses);
     }
 
-    fn add_space(&self, wait: &mut Wait) {
+    fn add_thread(&self, wait: &mut Wait) {
         if wait.measured.duration >= self.long_wait {
-            wait.space = Some(self.table.space(wait.measured.pid as i32).clone());
+            let (pid, tid) = (wait.measured.pid as i32, wait.measured.tid as i32);
+            wait.thread = Some((self.table.comm(tid), self.table.space(pid).clone()).into());
         }
     }
 

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use dwell_format::text::counted;
 use dwell_kernel::tracer;
-use dwell_tasks::Tasks;
+use dwell_tasks::Space;
 
 pub use self::function::Function;
 use crate::remote::Request;
@@ -86,18 +86,18 @@ impl Triggers {
     }
 
     /// Takes the maps out of the waits, and adds its asks to the checkpoints.
-    pub fn watch(&mut self, events: &mut [Event], tasks: &Tasks) {
+    pub fn watch(&mut self, events: &mut [Event], kernel: &Space) {
         for event in events {
             match &mut event.kind {
                 Kind::Wait(wait) => {
-                    self.judge(wait, tasks);
+                    self.judge(wait, kernel);
                     let tracer::Wait { serial, begin, end, .. } = wait.measured;
                     let mut followed = self.followed.iter_mut();
                     if let Some(it) = followed.find(|it| (it.serial, it.begin) == (serial, begin)) {
                         it.phase = Phase::Due { end };
                     }
                 }
-                Kind::Checkpoint(checkpoint) => self.checkpoint(checkpoint, tasks),
+                Kind::Checkpoint(checkpoint) => self.checkpoint(checkpoint, kernel),
                 _ => {}
             }
         }
@@ -107,13 +107,13 @@ impl Triggers {
         }
     }
 
-    fn judge(&mut self, wait: &mut Wait, tasks: &Tasks) {
-        let space = wait.space.take().unwrap_or_default();
+    fn judge(&mut self, wait: &mut Wait, kernel: &Space) {
+        let (name, space) = *wait.thread.take().unwrap_or_default();
         let tracer::Wait { serial, tid, begin, duration, .. } = wait.measured;
         let reached_at = begin.saturating_add(self.limit);
         if duration < self.limit
             || reached_at <= self.judged_until
-            || self.function.as_mut().is_some_and(|it| !it.is_on(wait, &space, tasks.kernel()))
+            || self.function.as_mut().is_some_and(|it| !it.is_on(wait, &space, kernel))
         {
             return;
         }
@@ -124,14 +124,14 @@ impl Triggers {
             return;
         }
         self.last_fired = Some(reached_at);
-        let thread = format!("{} ({tid})", tasks.comm(tid as i32));
+        let thread = format!("{name} ({tid})");
         self.followed.push(Fired { serial, begin, thread, phase: Phase::Awaited });
     }
 
-    fn checkpoint(&mut self, checkpoint: &mut Checkpoint, tasks: &Tasks) {
+    fn checkpoint(&mut self, checkpoint: &mut Checkpoint, kernel: &Space) {
         let at = checkpoint.at;
         checkpoint.open.sort_by_key(|(wait, _)| wait.measured.begin);
-        checkpoint.open.iter_mut().for_each(|(wait, _)| self.judge(wait, tasks));
+        checkpoint.open.iter_mut().for_each(|(wait, _)| self.judge(wait, kernel));
         self.judged_until = at;
 
         let (lead, limit) = (self.window / 2, self.limit);

@@ -1,5 +1,6 @@
 use super::*;
 use crate::replay::{self, ended, measured, seam};
+use crate::tasks::Follower;
 
 const MS: u64 = 1_000_000;
 
@@ -17,7 +18,10 @@ fn snapshots(mut events: Vec<Event>) -> (Vec<String>, Option<String>) {
     let trigger = Trigger { wait: Duration::from_millis(100), function: None, interval: None };
     let mut triggers =
         Triggers::new(&trigger, Duration::from_secs(1), None, Remote::new().unwrap().0);
-    triggers.watch(&mut events, &replay::table());
+    let mut tasks = Follower::new(replay::table(), Vec::new(), false);
+    tasks.long_wait = 100 * MS;
+    tasks.follow(&mut events);
+    triggers.watch(&mut events, tasks.table.kernel());
     let mut found = Vec::new();
     for event in events {
         let Kind::Checkpoint(checkpoint) = event.kind else { continue };

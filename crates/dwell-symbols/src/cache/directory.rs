@@ -58,6 +58,8 @@ pub struct Cache {
     limit: Result<u64, Error>,
     /// Bytes added since the size was last checked.
     pub(super) added: Arc<AtomicU64>,
+    /// Bytes that can be added without a check.
+    room: Arc<AtomicU64>,
 }
 
 impl Cache {
@@ -72,7 +74,8 @@ impl Cache {
     }
 
     pub fn at(directory: impl Into<PathBuf>) -> Self {
-        Self { directory: directory.into(), limit: Ok(DEFAULT_LIMIT), added: Arc::default() }
+        let (added, room) = Default::default();
+        Self { directory: directory.into(), limit: Ok(DEFAULT_LIMIT), added, room }
     }
 
     pub fn directory(&self) -> &Path {
@@ -123,7 +126,10 @@ impl Cache {
                 "{label} is larger than the whole cache; raise DWELL_CACHE_SIZE"
             )));
         }
-        let copy = |name: &Path| self.write(name, member.contents.reader(), length);
+        let copy = |name: &Path| {
+            self.make_room(name, length, limit).map_err(|Error(text)| io::Error::other(text))?;
+            self.write(name, member.contents.reader(), length)
+        };
         self.admit(member, copy).map_err(|cause| {
             let remedy = if lacks_descriptors(&cause) {
                 format!("; {DESCRIPTOR_REMEDY}")
@@ -132,9 +138,52 @@ impl Cache {
             };
             let directory = self.directory.display();
             Error(format!("cannot copy {label} to the cache in {directory}: {cause}{remedy}"))
-        })?;
-        // A long recording must not outgrow the limit by much before it ends.
-        if self.added.load(Ordering::Relaxed) > limit / 4 { self.trim() } else { Ok(()) }
+        })
+    }
+
+    /// Evicts before a file comes, so that the limit holds at all times.
+    fn make_room(&self, name: &Path, length: u64, limit: u64) -> Result<(), Error> {
+        let needed = length + ENTRY_OVERHEAD;
+        let take = |room: u64| room.checked_sub(needed);
+        if self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok() {
+            return Ok(());
+        }
+        if !is_by_build_id(name) {
+            self.thin_out(&name.with_file_name(""), (limit / 2).saturating_sub(needed));
+        }
+        let used = || Ok(self.entries()?.iter().map(|entry| entry.bytes).sum::<u64>());
+        let mut room = limit.checked_sub(used()? + needed);
+        // Measuring is slow, so it should not come to it again with the very next file.
+        if room.is_none() {
+            self.prune((limit - limit / 16).saturating_sub(needed), None)?;
+            room = limit.checked_sub(used()? + needed);
+        }
+        // Other processes may be filling the cache too.
+        self.room.store(room.unwrap_or(0).min(limit / 8), Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Removes the oldest files of a recording that is still being made. It would otherwise push
+    /// out all other entries in time, and then be evicted whole.
+    fn thin_out(&self, entry: &Path, most_bytes: u64) {
+        let Ok(directory) = Directory::open(&self.directory.join(entry)) else { return };
+        let files = fs::read_dir(directory.path()).into_iter().flatten().flatten();
+        let files = files.filter(|file| file.file_name() != KALLSYMS).filter_map(|file| {
+            let metadata = file.metadata().ok()?;
+            Some((
+                metadata.modified().ok()?,
+                metadata.len().max(512 * metadata.blocks()),
+                file.path(),
+            ))
+        });
+        let mut files = Vec::from_iter(files);
+        files.sort();
+        let mut bytes: u64 = files.iter().map(|(_, bytes, _)| bytes).sum();
+        for (_, size, path) in files {
+            if bytes > most_bytes && fs::remove_file(path).is_ok() {
+                bytes -= size;
+            }
+        }
     }
 
     /// Has `put` create the file, unless the cache holds it already. Where several files can lay
@@ -312,5 +361,46 @@ pub fn parse_size(text: &str) -> Result<u64, Error> {
     {
         (Ok(number), Some(power)) => Ok((number * (1u64 << (10 * power)) as f64) as u64),
         _ => Err(Error(format!("`{text}` is not a size; write it like 500M or 2G"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::{JitNote, Library, Options, Source};
+
+    const RECORDING: [u8; 16] = [1; 16];
+
+    /// Keeps a JIT map of some 20 KB that gives address 0x10 this name.
+    fn keep_map(cache: &Cache, pid: i32, began: SystemTime, name: &str) {
+        let mut map = tempfile::tempfile().unwrap();
+        write!(map, "10 1 {name}\n{}", "20 1 rest\n".repeat(2000)).unwrap();
+        cache.store_dated(&RECORDING, &Source::JitMap { pid }, &map, Some(began)).unwrap();
+    }
+
+    fn name_in(cache: &Cache, pid: i32, began: SystemTime) -> Option<String> {
+        let (cache, recording_id) = (Some(cache.clone()), Some(RECORDING));
+        let library = Library::new(Options { cache, recording_id, ..Options::default() });
+        let mut note = Vec::new();
+        JitNote { pid, user: 0, began }.encode(&mut note);
+        let record = dwell_format::record::Record::first(&note).unwrap();
+        library.observe_note(dwell_format::notes::Note::parse(record).unwrap().unwrap());
+        Some(library.binary(Source::JitMap { pid }).symbol(0x10, 0)?.name.to_string())
+    }
+
+    #[test]
+    fn a_long_recording_stays_within_the_limit_and_tells_namesakes_apart() {
+        const LIMIT: u64 = 1 << 20;
+        let directory = tempfile::tempdir().unwrap();
+        let cache = Cache { limit: Ok(LIMIT), ..Cache::at(directory.path()) };
+        let second = |number| SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(number);
+        for number in 0..200 {
+            keep_map(&cache, i32::MAX, second(number), &format!("of_{number}"));
+            assert!(cache.entries().unwrap().iter().map(|entry| entry.bytes).sum::<u64>() <= LIMIT);
+        }
+        let names = [0, 198, 199].map(|number| name_in(&cache, i32::MAX, second(number)));
+        assert_eq!(names, [None, Some("of_198".into()), Some("of_199".into())]);
     }
 }

@@ -3,6 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use dwell_format::text::hex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -62,6 +63,14 @@ pub(crate) fn jit_map_name(pid: i32) -> String {
 
 pub(crate) fn jit_dump_name(pid: i32) -> String {
     format!("jit-{pid}.dump")
+}
+
+/// The name of a JIT's file in a recording so long that several processes may have had its id.
+pub(crate) fn dated(name: &str, began: SystemTime) -> String {
+    format!(
+        "{name}@{}",
+        began.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos()
+    )
 }
 
 /// A file's name, cut at its first hyphen.

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::SystemTime;
 
 use rustix::fs::AtFlags;
 
@@ -22,6 +23,17 @@ impl Cache {
         recording_id: &[u8; 16],
         source: &Source,
         file: &File,
+    ) -> Result<(), Error> {
+        self.store_dated(recording_id, source, file, None)
+    }
+
+    /// The same, and a JIT's file is told from that of a namesake by when its process `began`.
+    pub fn store_dated(
+        &self,
+        recording_id: &[u8; 16],
+        source: &Source,
+        file: &File,
+        began: Option<SystemTime>,
     ) -> Result<(), Error> {
         let (name, label) = match source {
             Source::Elf { path, build_id: id, .. } | Source::Module { path, build_id: id, .. } => {
@@ -43,6 +55,7 @@ impl Cache {
             Source::JitDump { path, pid } => (layout::jit_dump_name(*pid), path.clone()),
             Source::Vdso { .. } | Source::Kernel { .. } => return Ok(()),
         };
+        let name = began.map_or(name.clone(), |began| layout::dated(&name, began));
         let contents =
             file.try_clone().and_then(Contents::growing).map_err(Error::io("read", &label))?;
         self.add(&Member::new(recording_entry(recording_id).join(name), &label, Arc::new(contents)))

@@ -112,7 +112,10 @@ impl Jit {
         parse: impl Fn(io::Take<File>) -> io::Result<T>,
     ) -> Loaded<T> {
         let context = &self.context;
-        let kept = context.cache_path(context.in_recording_entry(cache_name));
+        let in_cache = |name: &str| context.cache_path(context.in_recording_entry(name));
+        let began = lock(&context.jit_processes).get(&self.pid).and_then(|process| process.began);
+        let dated = began.and_then(|began| in_cache(&cache::dated(cache_name, began)));
+        let kept = dated.filter(|path| path.exists()).or_else(|| in_cache(cache_name));
         for (path, is_kept) in
             kept.map(|kept| (kept, true)).into_iter().chain([(context.rooted(path), false)])
         {

@@ -33,6 +33,7 @@ impl Origins {
             }
             Body::Ksymbol(code) if code.is_removed => drop(self.kernel.remove(&code.start)),
             Body::Ksymbol(code) => self.kernel.extend(change().map(|change| (code.start, change))),
+            Body::Cgroup { id, path: [] } => drop(self.cgroups.remove(&id)),
             Body::Cgroup { id, .. } => self.cgroups.extend(change().map(|change| (id, change))),
             Body::Fork(task) => {
                 let parent = self.threads.get(&(task.parent_pid, task.parent_tid));
@@ -175,5 +176,15 @@ mod tests {
             ["shell\\xff", "shell\\xff", ":7"]
         );
         assert_eq!(fresh.describe(), described);
+    }
+
+    #[test]
+    fn a_thread_that_execs_leaves_nothing_under_its_old_id() {
+        let task = |tid| Task { pid: 7, tid, parent_pid: 7, parent_tid: 7, ..Task::default() };
+        let exec = || Change::Name { pid: 7, tid: 7, name: b"a".into(), is_exec: true };
+        let exit = || Change::Exit(task(7));
+        let mut tasks = table([exec(), Change::Fork(task(8)), exit(), exec(), exit()]);
+        tasks.release_unmapped();
+        assert!(tasks.threads.is_empty() && tasks.processes.is_empty());
     }
 }

@@ -114,6 +114,10 @@ impl Tasks {
             Body::Fork(task) => self.fork(task),
             Body::Exit(task) => self.exit(task.tid),
             Body::Ksymbol(symbol) => self.change_kernel_code(symbol),
+            // A recorder's own word for a cgroup that was removed.
+            Body::Cgroup { id, path: [] } if self.origins.is_some() => {
+                Arc::make_mut(&mut self.cgroups).remove(id);
+            }
             Body::Cgroup { id, path } => {
                 Arc::make_mut(&mut self.cgroups).insert(*id, printable(path).into());
             }
@@ -183,9 +187,19 @@ impl Tasks {
             process.jitdump = None;
             if self.origins.is_some() {
                 process.space = self.empty.clone();
+                if process.threads > 1 {
+                    self.end_other_threads(comm.pid, comm.tid);
+                }
             }
             self.catalog.observe_birth(comm.pid);
         }
+    }
+
+    /// No record ends the id that a thread had before its exec.
+    fn end_other_threads(&mut self, pid: i32, survivor: i32) {
+        let others = self.threads.iter().filter(|(_, it)| it.pid == pid && it.exit.is_none());
+        let others = Vec::from_iter(others.map(|(&tid, _)| tid).filter(|&tid| tid != survivor));
+        others.into_iter().for_each(|tid| self.exit(tid));
     }
 
     fn fork(&mut self, task: &Task) {

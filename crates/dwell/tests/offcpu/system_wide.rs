@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::guest;
-use crate::profile::MILLISECOND;
+use crate::profile::{BLOCKED, MILLISECOND};
 use crate::scenario::{Recording, Scenario};
 
-pub const SCENARIOS: &[&Scenario] = &[&EVERYTHING, &ONE_CPU, &CGROUP];
+pub const SCENARIOS: &[&Scenario] = &[&EVERYTHING, &ONE_CPU, &CGROUP, &RESTART];
 
 /// Leaves three idle processes for the other scenarios too, each on one CPU and in one cgroup.
 const EVERYTHING: Scenario = Scenario {
@@ -31,6 +31,36 @@ const CGROUP: Scenario = Scenario {
     name: "cgroup",
     script: "cp idle.ids $N.ids; record -F 99 -G shop -- sleep 0.3; xargs kill < idle.ids",
 };
+
+/// As systemd restarts a service: its cgroup is emptied, removed and made again. Both the timers
+/// and the waits have to follow it.
+const RESTART: Scenario = Scenario {
+    name: "restart",
+    script: r#"
+        job='echo $$ > /sys/fs/cgroup/service/cgroup.procs; echo $$ >> restart.ids
+            for round in 1 2 3; do i=0; while [ $i -lt 1500 ]; do i=$((i + 1)); done; sleep 0.2; done'
+        mkdir /sys/fs/cgroup/service
+        record -F 99 --thread-timers -G service -- sh -c 'until [ -e restart.end ]; do sleep 0.1; done' &
+        until [ -e $N.data ]; do sleep 0.1; done
+        sh -c "$job"; await 'no process left' $N.err
+        rmdir /sys/fs/cgroup/service; await 'was removed' $N.err
+        mkdir /sys/fs/cgroup/service; await 'made anew' $N.err
+        sh -c "$job"; touch $N.end; wait $!"#,
+};
+
+#[test]
+fn a_cgroup_that_is_made_anew_is_followed() {
+    guest::check(&RESTART, |recording| {
+        for pid in recording.ids::<2>() {
+            let own = || recording.profile.iter().filter(|sample| sample.pid == Some(pid));
+            assert!(own().any(|sample| sample.is("cpu-clock")), "{pid}: {}", recording.summary);
+            let waited: u64 = own().filter(|it| it.is(BLOCKED)).map(|it| it.period).sum();
+            assert!(waited >= 400 * MILLISECOND, "{pid}: {waited}");
+        }
+        let gap = "the first tenth of a second of its new processes is missing";
+        assert!(recording.summary.contains(gap), "{}", recording.summary);
+    });
+}
 
 /// The processes whose idle thread was counted, each for the whole recording.
 fn idle_processes(recording: &Recording<'_>) -> BTreeSet<i32> {

@@ -107,6 +107,14 @@ commands! {
 }
 
 #[test]
+fn files_with_timestamps_go_through_no_other_users_link() {
+    for flag in ["--overwrite", "--switch-output"] {
+        let command = format!("record -N -e cpu-clock:u {flag} -o OUT -- true");
+        refuses_another_users_links(&command, Makes::File);
+    }
+}
+
+#[test]
 fn links_beside_or_inside_an_output_are_not_written_through() {
     if !has_root() {
         return;

@@ -93,7 +93,8 @@ static __always_inline bool passes_filters(struct thread *thread, struct task_st
     if (thread->awaits_exec) return false;
     if (filter_cpus && !contains(&target_cpus, cpu)) return false;
     if (!filter_cgroups) return true;
-    u64 cgroup = task->cgroups->dfl_cgrp->kn->id;
+    // User space may name other cgroups, so a verdict lasts for an epoch.
+    u64 cgroup = task->cgroups->dfl_cgrp->kn->id ^ (u64)epoch << 40;
     if (cgroup != thread->checked_cgroup) {
         thread->is_in_cgroups = is_under_target_cgroup(task);
         thread->checked_cgroup = cgroup;

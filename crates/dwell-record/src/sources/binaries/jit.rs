@@ -244,7 +244,11 @@ impl Process {
             let size = growing.file.metadata().map_or(0, |metadata| metadata.len());
             if let Some(keeper) = keeper.filter(|_| is_due(size, growing.kept_bytes)) {
                 growing.kept_bytes = size;
-                keeper.keep_jit_file(growing.source.clone(), growing.file.clone());
+                keeper.keep_jit_file(
+                    growing.source.clone(),
+                    growing.file.clone(),
+                    self.owner.began,
+                );
             }
         }
     }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use dwell_symbols::{Cache, Error, MappedFile, Source};
 
 enum Job {
     Binary(PathBuf, MappedFile),
-    Jit(Source, Arc<File>),
+    Jit(Source, Arc<File>, Option<SystemTime>),
     Mark(Sender<()>),
 }
 
@@ -29,6 +29,8 @@ impl Kept {
 }
 
 pub struct Keeper {
+    /// Whether a later process with the same id must not replace the files of a JIT.
+    pub outlasts_pids: bool,
     jobs: Sender<Job>,
     /// Gives the first failure.
     worker: JoinHandle<Option<Error>>,
@@ -47,22 +49,26 @@ impl Keeper {
             for job in queue {
                 note(match job {
                     Job::Binary(path, file) => cache.store_binary(&recording_id, &path, &file),
-                    Job::Jit(source, file) => cache.store(&recording_id, &source, &file),
-                    Job::Mark(_reached) => Ok(()),
+                    Job::Jit(source, file, began) => {
+                        cache.store_dated(&recording_id, &source, &file, began)
+                    }
+                    // The kernel's symbols may have been evicted since the start.
+                    Job::Mark(_reached) if with_kernel => cache.store_kernel(&recording_id),
+                    Job::Mark(_) => Ok(()),
                 });
             }
             note(cache.trim());
             failure
         });
-        Self { jobs, worker }
+        Self { outlasts_pids: false, jobs, worker }
     }
 
     pub(super) fn keep_binary(&self, path: PathBuf, file: MappedFile) {
         self.send(Job::Binary(path, file));
     }
 
-    pub(super) fn keep_jit_file(&self, source: Source, file: Arc<File>) {
-        self.send(Job::Jit(source, file));
+    pub(super) fn keep_jit_file(&self, source: Source, file: Arc<File>, began: Option<SystemTime>) {
+        self.send(Job::Jit(source, file, began.filter(|_| self.outlasts_pids)));
     }
 
     pub(super) fn mark(&self) -> Kept {
