@@ -26,6 +26,8 @@ pub fn jit_dump(bytes: &[u8]) {
     let Ok(dump) = JitDump::parse(bytes) else { return };
     for address in ADDRESSES {
         dump.symbol(address, dump.version_at(address, 1000));
+        dump.line(address, 0);
+        dump.unwinding(address, 0).as_ref().map(crate::unwind::Tables::generated);
     }
 }
 
@@ -90,7 +92,8 @@ pub fn elf(bytes: &[u8]) {
             let registers = Registers::minimal(machine, offset, 0x1000, 0x1040);
             let stack = &bytes[..bytes.len().min(512)];
             unwinder.unwind(&registers, stack, &space, &mut Vec::new());
-            unwinder.simple_rules(&space.0, offset..offset + 16, machine);
+            let runs = unwinder.simple_rules(&space.0, offset..offset + 16, machine);
+            unwinder.landings(&space.0, offset, &runs, machine);
         }
     }
 }

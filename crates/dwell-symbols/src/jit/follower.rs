@@ -6,6 +6,8 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use gimli::{CallFrameInstruction, CieOrFde, EhFrame, LittleEndian, UnwindSection};
+
 use super::dump::Unwinding;
 use super::records::{Header, Record};
 
@@ -66,8 +68,9 @@ impl Follower {
                 }
                 Record::Load { start, size, name, .. } => {
                     self.loads += 1;
-                    self.needs_records |=
-                        self.next_table.is_some() && !name.starts_with(PYTHON_PREFIX);
+                    self.needs_records = self.needs_records
+                        || !name.starts_with(PYTHON_PREFIX)
+                            && self.next_table.as_deref().is_some_and(lacks_frame_pointer);
                     (start, size)
                 }
                 Record::Move { start, size, .. } => (start, size),
@@ -87,6 +90,32 @@ impl Follower {
         }
         None
     }
+}
+
+/// Whether a table describes a frame that grows, but never one that is found by the frame pointer.
+fn lacks_frame_pointer(table: &[u8]) -> bool {
+    let (section, bases) = (EhFrame::new(table, LittleEndian), gimli::BaseAddresses::default());
+    let bases = bases.set_eh_frame(0);
+    let (mut entries, mut grows) = (section.entries(&bases), false);
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else { continue };
+        let Ok(entry) = partial.parse(EhFrame::cie_from_offset) else { continue };
+        let mut instructions = entry.instructions(&section, &bases);
+        while let Ok(Some(instruction)) = instructions.next() {
+            match instruction {
+                CallFrameInstruction::DefCfa { register, .. }
+                | CallFrameInstruction::DefCfaRegister { register }
+                    if [gimli::X86_64::RBP, gimli::AArch64::X29].contains(&register) =>
+                {
+                    return false;
+                }
+                CallFrameInstruction::DefCfa { offset, .. }
+                | CallFrameInstruction::DefCfaOffset { offset } => grows |= offset > 8,
+                _ => {}
+            }
+        }
+    }
+    grows
 }
 
 /// Leaves alone the file's own position, which its other readers share.

@@ -140,7 +140,8 @@ impl Header {
     }
 
     /// The address of the code that a [`Record::Lines`] is about, and its lines by their distance
-    /// from that. `name_file` shares the files' names.
+    /// from that. `name_file` shares the files' names. `None` if it is malformed, as V8's are when it
+    /// writes a name from freed memory.
     pub fn lines(
         &self,
         body: &[u8],
@@ -150,17 +151,20 @@ impl Header {
         let mut fields = EndianSlice::new(body, self.endian);
         let (start, count) = (fields.read_u64().ok()?, fields.read_u64().ok()?);
         let mut last: (&[u8], Arc<str>) = (b"", name_file(""));
-        let entries = (0..count).map_while(|_| {
+        let entries = (0..count).map(|_| {
             let (address, line) = (fields.read_u64().ok()?, fields.read_u32().ok()?);
             let _column = fields.read_u32().ok()?;
             let file = fields.read_null_terminated_slice().ok()?.slice();
             if file != SAME_FILE && file != last.0 {
-                last = (file, name_file(&printable(file)));
+                last = (file, name_file(&printable(str::from_utf8(file).ok()?.as_bytes())));
             }
             let distance = address.wrapping_sub(self.line_shift).wrapping_sub(start);
             Some(distance.try_into().ok().map(|it| (it, SourceLine { file: last.1.clone(), line })))
         });
-        let mut lines: Vec<(u32, SourceLine)> = entries.flatten().collect();
+        let entries: Option<Vec<_>> = entries.collect();
+        // Only padding may be left.
+        let entries = entries.filter(|_| fields.iter().all(|&byte| byte == 0))?;
+        let mut lines: Vec<(u32, SourceLine)> = entries.into_iter().flatten().collect();
         lines.sort_by_key(|&(distance, _)| distance);
         lines.dedup_by(|later, earlier| later.1 == earlier.1);
         Some((start, lines))

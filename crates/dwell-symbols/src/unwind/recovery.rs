@@ -24,21 +24,21 @@ impl Unwinder {
         space: &impl AddressSpace,
     ) -> Option<Rule> {
         let (sp, machine) = (frame.registers.sp(), frame.registers.machine);
-        // Other builds have trampolines that push the frame pointer.
-        if machine != Machine::X86_64 || frame.registers.fp() == Some(sp) {
+        let caller = frame.word(sp | 8).filter(|_| machine == Machine::X86_64)?;
+        let (binary, offset) = space.find(caller.wrapping_sub(1))?;
+        let is_python = *self.pythons.entry(binary.serial).or_insert_with(|| is_python(binary));
+        if !is_python || self.found(binary, offset, true, machine).landing == Landing::Nothing {
             return None;
         }
-        let (binary, offset) = space.find(frame.word(sp | 8)?.wrapping_sub(1))?;
-        let is_python = *self.pythons.entry(binary.serial).or_insert_with(|| is_python(binary));
-        (is_python && self.found(binary, offset, true, machine).landing == Landing::Call).then(
-            || {
-                let cfa = Cfa::RegisterPlus(SP, 16 - (sp & 8) as i32);
-                Rule::table(
-                    Row { cfa, ..Row::at_entry(machine.description()) },
-                    machine.description(),
-                )
-            },
-        )
+        // Later releases push the frame pointer instead.
+        if frame.registers.fp() == Some(sp) {
+            return Some(Rule::FramePointer);
+        }
+        let cfa = Cfa::RegisterPlus(SP, 16 - (sp & 8) as i32);
+        Some(Rule::table(
+            Row { cfa, ..Row::at_entry(machine.description()) },
+            machine.description(),
+        ))
     }
 
     /// Whether a step has led to a return address.

@@ -68,7 +68,7 @@ impl Tables {
 
     /// A jitdump's table is written as if it lay right after its code. Runtimes differ on the padding
     /// in between, so a table of one function is placed by that.
-    pub(super) fn generated(Unwinding { code, table }: &Unwinding) -> Self {
+    pub fn generated(Unwinding { code, table }: &Unwinding) -> Self {
         let placed = |address| {
             let bases = BaseAddresses::default().set_eh_frame(address);
             let index = build_index(&eh_frame(table), &bases);

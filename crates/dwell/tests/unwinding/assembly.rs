@@ -80,10 +80,13 @@ fn a_waker_in_assembly_has_its_callers() {
     let scratch = Scratch::new();
     scratch.install(program("waker.c", include_str!("programs/waker.c")));
     scratch.dwell("record --wakers -- ./waker").succeeds();
-    let script = scratch.dwell("script --no-inline --wakers").succeeds().stdout;
-    let names: Vec<_> = script.lines().filter_map(|line| line.split_whitespace().nth(1)).collect();
-    let names: Vec<_> = names.iter().filter_map(|name| name.split('+').next()).collect();
-    let wakes = names.windows(3).filter(|names| names[0] == "raw_write");
-    assert!(wakes.clone().count() >= 4, "{script}");
-    assert!(wakes.into_iter().all(|names| names[1..] == ["wake", "main"]), "{script}");
+    let waits = scratch.dwell("waits --longest 100 --json").succeeds().stdout;
+    let waits: String = waits.split_whitespace().collect();
+    let wakers = waits.split(r#""waker_stack":["#).skip(1).filter_map(|it| it.split(']').next());
+    let wakers: Vec<_> = wakers.filter(|stack| stack.contains("raw_write")).collect();
+    assert!(wakers.len() >= 4, "{waits}");
+    assert!(
+        wakers.iter().all(|stack| stack.contains(r#""raw_write","wake","main""#)),
+        "{wakers:?}"
+    );
 }

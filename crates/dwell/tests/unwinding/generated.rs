@@ -47,7 +47,7 @@ fn stacks_are_whole_through_pythons_trampolines() {
         outer()\n\
         open('pid', 'w').write(str(os.getpid()))\n";
     scratch.write("app.py", source);
-    for (version, mode) in [("3.12", "perf"), ("3.13", "perf_jit"), ("3.14", "perf")] {
+    for (version, mode) in [("3.12", "perf"), ("3.13", "perf"), ("3.14", "perf_jit")] {
         let Some(python) = python(version) else { continue };
         for way in ways() {
             let command = format!("{} -S -X {mode} app.py", python.display());

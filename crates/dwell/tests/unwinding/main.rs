@@ -45,7 +45,7 @@ impl Profile {
     fn of(scratch: &Scratch, way: Way, command: &str) -> Self {
         let flags = match way {
             Way::Walker => "--off-cpu",
-            Way::Recorder => "-e cpu-clock:u --call-graph dwarf,32768",
+            Way::Recorder => "-e cpu-clock:u --call-graph dwarf,30000",
             Way::Reader => "-e cpu-clock:u --keep-stacks",
         };
         scratch.dwell(&format!("record -k mono {flags} -- {command}")).succeeds();

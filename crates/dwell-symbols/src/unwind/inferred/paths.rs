@@ -72,13 +72,15 @@ impl Paths {
             }
             Flow::Jump(target) => path.address = target,
             Flow::Call(callee) => {
-                path.state.call();
                 match text.returns(callee) {
                     Returns::Never => return,
                     Returns::Perhaps => {
+                        path.state.call();
                         path.doubtful_calls.push(path.state.sp());
                         return self.pending.push_back(path);
                     }
+                    // Assembly knows which registers its own subroutines leave alone, and relies
+                    // on no others.
                     Returns::Surely => {}
                 }
             }

@@ -28,7 +28,7 @@ FUNCTION(saves_below, ".cfi_startproc\n mov %rbp, -8(%rsp)\n .cfi_offset %rbp, -
 FUNCTION(wrong_table, ".cfi_startproc\n lea spin+1(%rip), %rax\n push %rax\n" LOOP "pop %rax\n ret\n .cfi_endproc")
 
 // Nothing shows where its frame is, and the frame pointer is its caller's.
-FUNCTION(opaque, "mov %rsp, %rax\n not %rax\n not %rax\n xchg %rax, %rsp\n" LOOP "ret")
+FUNCTION(opaque, "mov $64, %eax\n sub %rax, %rsp\n" LOOP "add %rax, %rsp\n ret")
 
 // Enters `work` as if from the middle of `spin`, where no call is.
 FUNCTION(forges, "push %rbx\n lea spin+1(%rip), %rax\n push %rax\n jmp forged")
