@@ -14,12 +14,15 @@ use crate::intern::{Interner, StackPlace, StackTable, Stacks};
 use crate::item::Decoder;
 use crate::pipeline::{Batch, lock};
 use crate::{
-    Detail, EventTotal, Frame, FrameId, Item, Places, Profile, Resolver, Row, SampleView, StackId,
-    State,
+    Detail, EventTotal, Frame, FrameId, Item, Options, Places, Profile, Resolver, Row, SampleView,
+    StackId, State,
 };
 
-/// A worker hands its counts over when it has so many, so that its memory is bounded.
-const CACHED_ROWS: usize = 200_000;
+/// Over all workers. Each hands its counts over when it has its share, so that memory is bounded.
+const CACHED_ROWS: usize = 7 << 16;
+
+/// How many stacks one thread copies at a time.
+const STACKS_AT_ONCE: usize = 1024;
 
 /// What tells rows apart, besides their frames.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +70,7 @@ pub(crate) struct Tables<'a> {
     header: &'a Header,
     decoder: Decoder<'a>,
     detail: Detail,
+    room: usize,
     labels: Interner<Labels, ()>,
     stacks: StackTable,
     /// With repeats, and how many there were when those were last merged.
@@ -98,12 +102,13 @@ fn halves(hash: u128) -> [u64; 2] {
 }
 
 impl<'a> Tables<'a> {
-    pub fn new(header: &'a Header, detail: Detail) -> Self {
+    pub fn new(header: &'a Header, detail: Detail, options: &Options) -> Self {
         let unfiltered = Mutex::new(vec![Count::default(); header.events.len()]);
         Self {
             header,
             decoder: Decoder::new(&header.events),
             detail,
+            room: options.share_of(CACHED_ROWS),
             labels: Interner::default(),
             stacks: StackTable::default(),
             rows: Mutex::default(),
@@ -232,7 +237,7 @@ impl<'a> Tables<'a> {
             return total.add(count);
         }
         let label_words = self.label_words(counter, view);
-        if counter.rows.len() >= CACHED_ROWS {
+        if counter.rows.len() >= self.room {
             self.collect(counter);
         }
         let labels = *counter.labels.entry(label_words).or_insert_with(|| {
@@ -253,7 +258,7 @@ impl<'a> Tables<'a> {
         let stack = if self.detail.callers {
             self.stacks.intern(resolver.prepared_stack(view).ids)
         } else {
-            self.stacks.intern(&[leaf])
+            (0, leaf.0)
         };
         let key = RowKey { labels, leaf, stack };
         // Where a JIT's addresses change meaning, the same chain may be another stack next time.
@@ -287,17 +292,21 @@ impl<'a> Tables<'a> {
     pub fn finish(self, table: &FrameTable, places: &Places) -> Profile {
         let (frames, frame_ids) = name_frames(table);
         let mut rows = std::mem::take(&mut lock(&self.rows).0);
-        rows.iter_mut().for_each(|(key, _)| key.leaf = frame_ids[key.leaf.0 as usize]);
+        rows.par_iter_mut().for_each(|(key, _)| key.leaf = frame_ids[key.leaf.0 as usize]);
         if !places.is_empty() {
             rows.retain(|(key, _)| places.admits(&frames[key.leaf.0 as usize]));
         }
-        let (stacks, stack_ids) = number_stacks(self.stacks.into_shards(), &frame_ids, &rows);
+        let shards = match self.detail.callers {
+            true => self.stacks.into_shards(),
+            false => vec![Stacks::of_single_frames(frames.len())],
+        };
+        let (stacks, stack_ids) = number_stacks(shards, &frame_ids, &rows);
         let mut labels: Vec<_> =
             self.labels.entries.into_iter().map(|(labels, ())| labels).zip(0..).collect();
         labels.par_sort_unstable();
         let label_ranks = ranks(labels.iter().map(|&(_, number)| number));
         let mut rows: Vec<_> = rows
-            .into_iter()
+            .into_par_iter()
             .map(|(RowKey { labels, leaf, stack }, count)| {
                 (
                     (
@@ -412,22 +421,35 @@ fn number_stacks(
     rows.iter().for_each(|(key, _)| is_used[usize::from(key.stack.0)][key.stack.1 as usize] = true);
     // The first frames ride along, so that most comparisons need not fetch the stacks.
     let first_frames = |stack: &[FrameId]| {
-        std::array::from_fn::<_, 4, _>(|depth| stack.get(depth).copied().unwrap_or(FrameId(0)))
+        let id = |depth: usize| u64::from(stack.get(depth).map_or(0, |frame| frame.0));
+        (id(0) << 32 | id(1), id(2) << 32 | id(3))
     };
     let mut used: Vec<_> = (shards.iter().enumerate())
         .flat_map(|(shard, stacks)| {
             (0..stacks.len()).map(move |index| (stacks.get(index), shard, index))
         })
         .filter(|&(_, shard, index)| is_used[shard][index])
-        .map(|(stack, shard, index)| (first_frames(stack), stack, shard as u32, index as u32))
+        .map(|(stack, shard, index)| (first_frames(stack), shard as u32, index as u32))
         .collect();
-    used.par_sort_unstable();
+    let stack_of = |&(_, shard, index): &(_, u32, u32)| shards[shard as usize].get(index as usize);
+    used.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| stack_of(a).cmp(stack_of(b))));
     let mut ids: Vec<_> = shards.iter().map(|shard| vec![StackId(0); shard.len()]).collect();
-    let mut stacks = Stacks::default();
-    stacks.frames.reserve(used.iter().map(|entry| entry.1.len()).sum());
-    for (number, (_, stack, shard, index)) in (0..).zip(used) {
+    let mut stacks = Stacks { frames: Vec::new(), ends: Vec::with_capacity(used.len()) };
+    let mut end = 0;
+    for (number, entry @ &(_, shard, index)) in (0..).zip(&used) {
         ids[shard as usize][index as usize] = StackId(number);
-        stacks.push(stack);
+        end += stack_of(entry).len();
+        stacks.ends.push(end);
     }
+    stacks.frames.par_extend(rayon::iter::repeat_n(FrameId(0), end));
+    let (mut rest, mut parts, mut start) = (&mut stacks.frames[..], Vec::new(), 0);
+    for (used, ends) in used.chunks(STACKS_AT_ONCE).zip(stacks.ends.chunks(STACKS_AT_ONCE)) {
+        let end = ends[ends.len() - 1];
+        parts
+            .extend(rest.split_off_mut(..end - std::mem::replace(&mut start, end)).zip(Some(used)));
+    }
+    parts.into_par_iter().for_each(|(part, used)| {
+        part.iter_mut().zip(used.iter().flat_map(stack_of)).for_each(|(to, from)| *to = *from);
+    });
     (stacks, ids)
 }

@@ -34,6 +34,8 @@ pub(crate) struct Naming {
     pub preloads: bool,
     /// Whether stacks keep the native frames that run those of Python and Java.
     pub interpreter_frames: bool,
+    /// Whether those of Python and Java are named as under `inlines` in any case.
+    pub runtime_sources: bool,
 }
 
 pub(crate) struct FrameTable {
@@ -73,7 +75,8 @@ impl FrameTable {
 
     pub fn name(&self, key: &FrameKey, image: &Image) -> Frame {
         if let Some(frame) = self.runtime_frames.get(key.offset).filter(|_| image.id == 0) {
-            return runtimes::frame_of(&frame, self.naming);
+            let inlines = self.naming.inlines || self.naming.runtime_sources;
+            return runtimes::frame_of(&frame, Naming { inlines, ..self.naming });
         }
         let mut frame = Frame {
             dso: image.dso.clone(),

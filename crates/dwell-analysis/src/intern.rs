@@ -59,10 +59,15 @@ struct StackShard {
 #[derive(Debug, Default)]
 pub(crate) struct Stacks {
     pub frames: Vec<FrameId>,
-    ends: Vec<usize>,
+    pub ends: Vec<usize>,
 }
 
 impl Stacks {
+    /// Stack N is frame N alone.
+    pub fn of_single_frames(count: usize) -> Self {
+        Self { frames: (0..count as u32).map(FrameId).collect(), ends: (1..=count).collect() }
+    }
+
     pub fn get(&self, index: usize) -> &[FrameId] {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.frames[start..self.ends[index]]

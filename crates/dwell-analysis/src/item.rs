@@ -9,7 +9,7 @@ use dwell_format::tracepoint::KernelNames;
 use dwell_format::{Event, Events, Origin, Result, Sample, TooShort};
 
 use crate::pipeline::{Batch, Role, Task, Thread};
-use crate::{State, Waited};
+use crate::{Input, State, Waited};
 use dwell_tasks::Names;
 
 pub enum Item<'a> {
@@ -41,13 +41,24 @@ pub struct OtherView<'a> {
     pub origin: Origin,
     /// Of the thread that the record is about.
     pub comm: &'a Arc<str>,
+    pub input: &'a Arc<Input>,
 }
 
 impl SampleView<'_> {
+    /// The file that it is from.
+    pub fn input(&self) -> &Arc<Input> {
+        &self.batch.input
+    }
+
     /// `None` also for perf's off-CPU totals, whose stamp is no time.
     pub fn time(&self) -> Option<u64> {
         Some(self.sample.time)
             .filter(|&time| self.layout.attr.samples(field::TIME) && time < PLACEHOLDER_TIME)
+    }
+
+    /// Changes whenever kernel code comes or goes.
+    pub fn kernel_version(&self) -> u64 {
+        self.thread.kernel.version
     }
 
     pub fn cpu(&self) -> Option<u32> {
@@ -130,9 +141,18 @@ impl<'a> Decoder<'a> {
         match task.role {
             Role::Reserved => Ok(None),
             Role::Other => {
-                let origin =
-                    self.events.origin(record).map_err(|cause| block.damaged(position, cause))?;
-                Ok(Some(visit(Item::Other(&OtherView { record, origin, comm }))))
+                let origin = batch
+                    .input
+                    .header
+                    .events
+                    .origin(record)
+                    .map_err(|cause| block.damaged(position, cause))?;
+                Ok(Some(visit(Item::Other(&OtherView {
+                    record,
+                    origin,
+                    comm,
+                    input: &batch.input,
+                }))))
             }
             Role::Sample | Role::Counter { .. } | Role::Clipped(_) => {
                 let mut event_index = usize::from(task.event);

@@ -11,6 +11,7 @@ mod cuts;
 mod error;
 mod filter;
 mod frames;
+mod input;
 mod intern;
 mod item;
 #[cfg(test)]
@@ -30,8 +31,10 @@ mod windows;
 
 pub use error::Error;
 pub use filter::{BadTimes, Filter, Places, Times};
+pub use input::Input;
 pub use item::{Item, OtherView, SampleView};
 pub use notes::recorded_gaps;
+pub use pipeline::Stopwatch;
 pub use profile::*;
 pub use resolver::{Resolver, Stack};
 pub use session::{Options, Progress, Session};

@@ -1,9 +1,10 @@
 //! What the recorder's notes tell a reader: the gaps, and the waits that never ended.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use dwell_format::index::Index;
-use dwell_format::notes::{Cause, Gaps, Note, OpenWaits, kind};
+use dwell_format::notes::{Cause, Gap, Gaps, Note, OpenWaits, kind};
 use dwell_format::record::records;
 use dwell_format::text::counted;
 use dwell_format::{Block, Event, Reader, Result, TooShort};
@@ -19,9 +20,19 @@ const KNOWN: [(u16, u16); 7] = [
     (kind::RUNTIME_FRAME, 1),
 ];
 
+/// One cause of gaps, over several files.
+#[derive(Debug)]
+struct Repeated {
+    files: u64,
+    count: u64,
+    worst: (PathBuf, Gap),
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Notes {
     gaps: Gaps,
+    /// Of several files, those that have ended.
+    earlier: BTreeMap<Cause, Repeated>,
     open_waits: OpenWaits,
     never_ended: u64,
     not_understood: u64,
@@ -50,14 +61,33 @@ impl Notes {
         samples
     }
 
+    /// Each of several files has an account of its own.
+    pub fn end_file(&mut self, path: &Path) {
+        for gap in std::mem::take(&mut self.gaps).0 {
+            let first = || Repeated { files: 0, count: 0, worst: (path.into(), gap.clone()) };
+            let all = self.earlier.entry(gap.cause).or_insert_with(first);
+            (all.files, all.count) = (all.files + 1, all.count.saturating_add(gap.count));
+            if gap.count > all.worst.1.count {
+                all.worst = (path.into(), gap);
+            }
+        }
+    }
+
     /// How many things the recorder's account lays to these causes, if it names any of them.
     pub fn told(&self, causes: &[Cause]) -> Option<u64> {
         let gaps = self.gaps.0.iter().filter(|gap| causes.contains(&gap.cause));
-        gaps.map(|gap| gap.count).reduce(u64::saturating_add)
+        let earlier = causes.iter().filter_map(|cause| Some(self.earlier.get(cause)?.count));
+        gaps.map(|gap| gap.count).chain(earlier).reduce(u64::saturating_add)
     }
 
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings: Vec<_> = self.gaps.0.iter().map(|gap| gap.text.clone()).collect();
+        for Repeated { files, worst: (path, gap), .. } in self.earlier.values() {
+            warnings.push(match files {
+                1 => format!("{}: {}", path.display(), gap.text),
+                _ => format!("{}, the worst of {files} such files: {}", path.display(), gap.text),
+            });
+        }
         if self.never_ended > 0 {
             warnings.push(format!(
                 "{} still open when the recorder died, and counted only until it last looked",

@@ -6,12 +6,14 @@ use dwell_format::offcpu::TimeKind;
 use dwell_symbols::Binary;
 pub use dwell_symbols::{Inlined, SourceLine, Symbol};
 pub use dwell_tasks::Dso;
+use zerocopy::{Immutable, IntoBytes};
 
 use crate::State;
 use crate::intern::Stacks;
 
 /// An index into [`Profile::frames`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoBytes, Immutable)]
+#[repr(transparent)]
 pub struct FrameId(pub u32);
 
 /// An index for [`Profile::stack`].

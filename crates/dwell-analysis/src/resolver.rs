@@ -12,8 +12,9 @@ use crate::frames::{FrameKey, FrameTable};
 use crate::{Frame, FrameId, SampleView, runtimes};
 use dwell_tasks::{Cut, Space, StackCopy};
 
-/// Caches are emptied at this size, which only costs look-ups.
-const CACHED_FRAMES: usize = 1 << 18;
+/// Over all workers. A cache is emptied when it has its share, which only costs look-ups.
+pub(crate) const CACHED_FRAMES: usize = 7 << 16;
+const DEPTHS: usize = 256;
 const GUEST_MARKERS: [u64; 3] = [-2048i64 as u64, -2176i64 as u64, -2560i64 as u64];
 
 /// A sample's frames, sampled frame first.
@@ -53,15 +54,35 @@ impl Mode {
             _ => Self::Foreign,
         }
     }
+
+    #[inline]
+    fn space<'a>(self, view: &SampleView<'a>) -> Option<&'a Space> {
+        match self {
+            Self::User => Some(&view.thread.space),
+            Self::Kernel => Some(&view.thread.kernel),
+            Self::Foreign => None,
+        }
+    }
+
+    /// With an address, this tells a frame.
+    #[inline]
+    fn tag(self, view: &SampleView<'_>, is_return: bool) -> u64 {
+        let version = self.space(view).map_or(0, |space| space.version);
+        version << 2 | u64::from(self == Self::Kernel) << 1 | u64::from(is_return)
+    }
 }
 
 pub struct Resolver<'a> {
     table: &'a FrameTable,
     processor: Option<Processor>,
     max_stack: usize,
+    room: usize,
     /// By address, then the space's version with the frame's flags.
     by_address: HashMap<(u64, u64), FrameId>,
     by_key: HashMap<FrameKey, FrameId>,
+    /// The last that `by_address` gave at each distance from the outer end of a chain, where
+    /// one stack mostly has what the one before it had.
+    by_depth: Box<[((u64, u64), FrameId); DEPTHS]>,
     unwinder: Unwinder,
     /// The user frames of the sample that was prepared last, if it had a stack copy.
     unwound: Vec<u64>,
@@ -79,14 +100,17 @@ impl<'a> Resolver<'a> {
         table: &'a FrameTable,
         processor: Option<Processor>,
         max_stack: usize,
+        room: usize,
         header: &Header,
     ) -> Self {
         Self {
             table,
             processor,
             max_stack,
+            room,
             by_address: HashMap::new(),
             by_key: HashMap::new(),
+            by_depth: Box::new([((0, u64::MAX), FrameId(0)); DEPTHS]),
             unwinder: Unwinder::default(),
             unwound: Vec::new(),
             ids: Vec::new(),
@@ -191,9 +215,10 @@ impl<'a> Resolver<'a> {
         self.ids.clear();
         self.addresses.clear();
         let (mut mode, mut is_return) = (Mode::User, false);
-        for word in view.sample.callchain.iter() {
+        let chain = view.sample.callchain;
+        for (word, depth) in chain.iter().zip((0..chain.len()).rev()) {
             if !callchain::is_marker(word) {
-                self.push(view, mode, word, is_return);
+                self.push(view, mode, word, is_return, depth);
                 is_return = true;
                 continue;
             }
@@ -215,7 +240,8 @@ impl<'a> Resolver<'a> {
             // As perf does, callers in a copy are shown at their call.
             let word = self.unwound[index];
             let is_caller = index > 0 && word != callchain::TRUNCATED;
-            self.push(view, Mode::User, word.wrapping_sub(is_caller.into()), false);
+            let depth = self.unwound.len() - index;
+            self.push(view, Mode::User, word.wrapping_sub(is_caller.into()), false, depth);
         }
         if self.table.hides_frames() {
             runtimes::hide_machinery(self.table, &mut self.ids, &mut self.addresses);
@@ -223,14 +249,31 @@ impl<'a> Resolver<'a> {
         self.ids.truncate(self.max_stack);
         self.addresses.truncate(self.max_stack);
         if self.ids.is_empty() {
-            self.push(view, Mode::of(view), view.sample.ip, false);
+            self.push(view, Mode::of(view), view.sample.ip, false, 0);
         }
         Stack { ids: &self.ids, addresses: &self.addresses, table: self.table }
     }
 
     #[inline(always)]
-    fn push(&mut self, view: &SampleView<'_>, mode: Mode, address: u64, is_return: bool) {
-        let id = self.locate(view, mode, address, is_return);
+    fn push(
+        &mut self,
+        view: &SampleView<'_>,
+        mode: Mode,
+        address: u64,
+        is_return: bool,
+        depth: usize,
+    ) {
+        let (key, slot) = ((address, mode.tag(view, is_return)), depth % DEPTHS);
+        let id = match self.by_depth[slot] {
+            (known, id) if known == key => id,
+            _ => match self.by_address.get(&key) {
+                Some(&id) => {
+                    self.by_depth[slot] = (key, id);
+                    id
+                }
+                None => self.locate(view, mode, address, is_return),
+            },
+        };
         self.ids.push(id);
         self.addresses.push(address);
     }
@@ -243,20 +286,12 @@ impl<'a> Resolver<'a> {
         address: u64,
         is_return: bool,
     ) -> FrameId {
-        let space = match mode {
-            Mode::User => Some(&*view.thread.space),
-            Mode::Kernel => Some(&*view.thread.kernel),
-            Mode::Foreign => None,
-        };
-        let is_kernel = mode == Mode::Kernel;
-        let tag = space.map_or(0, |space| space.version) << 2
-            | u64::from(is_kernel) << 1
-            | u64::from(is_return);
+        let (is_kernel, tag) = (mode == Mode::Kernel, mode.tag(view, is_return));
         match self.by_address.get(&(address, tag)) {
             Some(&id) => id,
             None => {
                 let key = FrameKey { offset: address, is_kernel, is_return, version: 0, image: 0 };
-                self.locate_anew(space, key, tag, view.sample.time)
+                self.locate_anew(mode.space(view), key, tag, view.sample.time)
             }
         }
     }
@@ -282,7 +317,7 @@ impl<'a> Resolver<'a> {
             key.version = binary.version_at(key.offset.saturating_sub(key.is_return.into()), time);
             self.used_time = true;
         }
-        if self.by_address.len().max(self.by_key.len()) >= CACHED_FRAMES {
+        if self.by_address.len().max(self.by_key.len()) >= self.room {
             self.by_address.clear();
             self.by_key.clear();
         }

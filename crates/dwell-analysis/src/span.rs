@@ -29,14 +29,13 @@ pub(crate) enum Source {
 impl Source {
     /// With `is_read_twice`, a stream is first read to its end.
     pub fn new(path: &Path, is_read_twice: bool) -> Result<Self> {
-        let is_stdin = path == Path::new("-");
-        if !is_stdin && (path.is_file() || path.is_dir()) {
+        if !Self::is_stream(path) {
             return Ok(Self::Stored(path.to_owned()));
         }
         if !is_read_twice {
             return Ok(Self::Stream(path.to_owned()));
         }
-        let mut stream = match is_stdin {
+        let mut stream = match path == Path::new("-") {
             true => io::stdin().as_fd().try_clone_to_owned()?.into(),
             false => File::open(path)?,
         };
@@ -54,6 +53,10 @@ impl Source {
                 std::env::temp_dir().display()
             ))
         })?))
+    }
+
+    pub fn is_stream(path: &Path) -> bool {
+        path == Path::new("-") || !path.is_file() && !path.is_dir()
     }
 
     pub fn open(&self) -> Result<Reader> {

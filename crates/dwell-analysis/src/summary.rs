@@ -46,6 +46,8 @@ pub(crate) struct Estimates {
     /// What was kept of them.
     pub nanoseconds: u64,
     pub longest_span: u64,
+    /// Whether files overlap, which cuts them as `--time` does.
+    pub are_of_overlaps: bool,
 }
 
 pub(crate) fn share(part: u64, whole: u64) -> String {
@@ -141,11 +143,12 @@ impl Summary {
                 counted(totals, "off-CPU total")
             ),
         );
-        let Estimates { sums, nanoseconds, longest_span } = self.estimates;
+        let Estimates { sums, nanoseconds, longest_span, are_of_overlaps } = self.estimates;
+        let cut = if are_of_overlaps { "the cut between files that overlap" } else { "--time" };
         warn_of(
             sums,
             format!(
-                "--time is finer than the sums of short waits, which span up to {}: {} of waiting \
+                "{cut} is finer than the sums of short waits, which span up to {}: {} of waiting \
                  is estimated, by spreading {} evenly; record with a lower --off-cpu-thresh",
                 Nanoseconds(longest_span),
                 Nanoseconds(nanoseconds),

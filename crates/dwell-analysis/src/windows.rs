@@ -53,6 +53,15 @@ impl Windows {
         Self { instants, spans }
     }
 
+    /// Without `time` and all before it.
+    pub(crate) fn after(&self, time: u64) -> Self {
+        let everything = Self::of_nanoseconds(&[0..=u64::MAX]);
+        let Self { instants, spans } = if self.keeps_all() { &everything } else { self };
+        let later = |range: &RangeInclusive<u64>| *range.start().max(&(time + 1))..=*range.end();
+        let spans = spans.iter().map(|span| span.start.max(time)..span.end);
+        Self { instants: instants.iter().map(later).collect(), spans: spans.collect() }
+    }
+
     #[inline]
     pub fn keeps_all(&self) -> bool {
         self.instants.is_empty()
@@ -98,7 +107,7 @@ impl Windows {
         };
         let runnable = self.share(wait.runnable, runnable_span);
         let duration = self.share(wait.duration - wait.runnable, asleep_span) + runnable;
-        let waits = wait.waits.map(|waits| self.share(waits, wait.span()).max(1));
+        let waits = wait.waits.map(|waits| self.share(waits, wait.span()).max(waits.min(1)));
         let woken = wait.woken.clamp(begin, end);
         let part = Waited { begin, end, duration, runnable, woken, waits, ..wait };
         Some(Clipped { part, is_estimate: !wait.is_unbroken() })

@@ -1,6 +1,6 @@
 //! Where and when a recording was made.
 
-use dwell_analysis::Session;
+use dwell_analysis::{Input, Session};
 use dwell_format::features::{ClockData, bit};
 
 use crate::subject;
@@ -13,8 +13,13 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Of the first file.
     pub fn of(session: &Session) -> Self {
-        let features = &session.header().features;
+        Self::of_input(&session.inputs()[0], session)
+    }
+
+    pub(crate) fn of_input(input: &Input, session: &Session) -> Self {
+        let features = &input.header.features;
         Self {
             host: features.string(bit::HOSTNAME),
             subject: subject::describe(&features.command_line(), |tid| session.thread_name(tid)),

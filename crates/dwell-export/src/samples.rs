@@ -13,6 +13,8 @@ pub(crate) const REMEMBERED: usize = 1 << 17;
 /// `F` is what a format keeps of a frame.
 #[derive(Clone)]
 pub(crate) struct Sample<F> {
+    /// The number of its file.
+    pub input: usize,
     pub event: usize,
     pub time: Option<u64>,
     pub period: u64,
@@ -63,14 +65,16 @@ pub(crate) fn for_each<F: Send + Sync, E: From<dwell_analysis::Error> + Send>(
     convert: impl Fn(&Frame) -> F + Sync,
     mut consume: impl FnMut(Seen<F>) -> Result<(), E> + Send,
 ) -> Result<(), E> {
+    let room = session.options().share_of(2 * REMEMBERED);
     session.render(
-        || Converted { frames: HashMap::new(), stacks: HashMap::new() },
+        || Converted { frames: HashMap::new(), stacks: HashMap::new(), room },
         |converted, item, resolver, samples: &mut Vec<Seen<F>>| {
             match item {
                 Item::Sample(seen)
                     if views.iter().any(|it| it.events.contains(&seen.event_index)) =>
                 {
                     samples.push(Seen::Sample(Sample {
+                        input: seen.input().number,
                         event: seen.event_index,
                         time: seen.time(),
                         period: seen.sample.period,
@@ -97,6 +101,7 @@ pub(crate) fn for_each<F: Send + Sync, E: From<dwell_analysis::Error> + Send>(
 struct Converted<F> {
     frames: HashMap<FrameId, Arc<F>>,
     stacks: HashMap<Box<[FrameId]>, Arc<[Arc<F>]>>,
+    room: usize,
 }
 
 impl<F> Converted<F> {
@@ -104,7 +109,7 @@ impl<F> Converted<F> {
         if let Some(known) = self.stacks.get(stack.ids) {
             return known.clone();
         }
-        if self.stacks.len().max(self.frames.len()) >= REMEMBERED {
+        if self.stacks.len().max(self.frames.len()) >= self.room {
             self.stacks.clear();
             self.frames.clear();
         }

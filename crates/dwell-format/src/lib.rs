@@ -29,7 +29,7 @@ pub use attr::{Attr, Event};
 pub use error::{Error, Result, TooShort};
 pub use events::{Events, Inconsistent, Origin, Unplaced};
 pub use features::Features;
-pub use reader::{Block, Header, Place, Reader, Storage};
+pub use reader::{Block, Header, Place, Reader, SPAN_BYTES, Storage};
 pub use sample::{Registers, Sample, Words};
 pub use writer::{Compressor, WriteOptions, Writer};
 

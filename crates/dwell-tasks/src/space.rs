@@ -6,8 +6,8 @@ use dwell_symbols::{AddressSpace, Binary};
 
 use crate::{Image, Mapping};
 
-/// A change copies one chunk and the list of chunks, never every map.
-const CHUNK: usize = 64;
+/// The maps are the leaves of a tree, and a change copies only the nodes above its own.
+const WIDEST_NODE: usize = 12;
 
 #[derive(Clone)]
 pub struct Map {
@@ -20,10 +20,17 @@ pub struct Map {
     pub(crate) origin: Option<Arc<Mapping>>,
 }
 
+/// Sorted, disjoint, and never empty.
+#[derive(Clone)]
+enum Node {
+    Maps(Arc<[Map]>),
+    /// Each with the start of its first map.
+    Nodes(Arc<[(u64, Node)]>),
+}
+
 #[derive(Clone, Default)]
 pub struct Space {
-    /// Sorted, disjoint, and none empty.
-    chunks: Vec<Arc<Vec<Map>>>,
+    root: Option<Node>,
     /// Two spaces of one machine with the same version are the same. The empty one has 0.
     pub version: u64,
 }
@@ -31,14 +38,30 @@ pub struct Space {
 impl Space {
     #[inline]
     pub fn map_at(&self, address: u64) -> Option<&Map> {
-        let after = self.chunks.partition_point(|chunk| chunk[0].start <= address);
-        let chunk = &self.chunks[after.checked_sub(1)?];
-        let map = &chunk[chunk.partition_point(|map| map.start <= address) - 1];
-        (address < map.end).then_some(map)
+        let mut node = self.root.as_ref()?;
+        loop {
+            match node {
+                Node::Nodes(nodes) => {
+                    node = &nodes[nodes.partition_point(|it| it.0 <= address).checked_sub(1)?].1;
+                }
+                Node::Maps(maps) => {
+                    let map =
+                        &maps[maps.partition_point(|it| it.start <= address).checked_sub(1)?];
+                    return (address < map.end).then_some(map);
+                }
+            }
+        }
     }
 
     pub fn maps(&self) -> impl Iterator<Item = &Map> {
-        self.chunks.iter().flat_map(|chunk| chunk.iter())
+        let mut pending = Vec::from_iter(&self.root);
+        let next_leaf = move || loop {
+            match pending.pop()? {
+                Node::Nodes(nodes) => pending.extend(nodes.iter().rev().map(|(_, node)| node)),
+                Node::Maps(maps) => return Some(maps.iter()),
+            }
+        };
+        std::iter::from_fn(next_leaf).flatten()
     }
 
     /// Whether inserting `new` would change nothing, as when a JIT protects its code anew.
@@ -50,20 +73,47 @@ impl Space {
 
     /// Puts `new`, or nothing, in place of whatever lies in `start..end`.
     pub(crate) fn replace(&mut self, start: u64, end: u64, new: Option<Map>) {
-        let first = self.chunks.partition_point(|chunk| chunk[0].start <= start).saturating_sub(1);
-        let last =
-            self.chunks.partition_point(|chunk| chunk[0].start < end).max(self.chunks.len().min(1));
-        let old = || self.chunks[first..last].iter().flat_map(|chunk| chunk.iter());
-        let before = old()
-            .filter(|map| map.start < start)
-            .map(|map| Map { end: map.end.min(start), ..map.clone() });
-        let after = old()
-            .filter(|map| map.end > end)
-            .map(|map| Map { start: map.start.max(end), ..map.clone() });
-        let maps: Vec<_> = before.chain(new).chain(after).collect();
-        let size = if maps.len() > CHUNK { CHUNK / 2 + 1 } else { CHUNK };
-        self.chunks.splice(first..last, maps.chunks(size).map(|chunk| Arc::new(chunk.to_vec())));
+        let root = self.root.take().unwrap_or_else(|| Node::Maps(Arc::default()));
+        let mut level = root.replaced(start, end, new);
+        while level.len() > 1 {
+            level = split(level, |nodes| (nodes[0].0, Node::Nodes(nodes)));
+        }
+        self.root = level.pop().map(|(_, root)| root);
     }
+}
+
+impl Node {
+    /// The nodes that take its place, each with its start.
+    fn replaced(&self, start: u64, end: u64, mut new: Option<Map>) -> Vec<(u64, Self)> {
+        match self {
+            Self::Maps(maps) => {
+                let before = (maps.iter().filter(|map| map.start < start))
+                    .map(|map| Map { end: map.end.min(start), ..map.clone() });
+                let after = (maps.iter().filter(|map| map.end > end))
+                    .map(|map| Map { start: map.start.max(end), ..map.clone() });
+                let mut kept = Vec::with_capacity(maps.len() + 2);
+                kept.extend(before.chain(new).chain(after));
+                split(kept, |maps| (maps[0].start, Self::Maps(maps)))
+            }
+            Self::Nodes(nodes) => {
+                let first = nodes.partition_point(|node| node.0 <= start).saturating_sub(1);
+                let last = nodes.partition_point(|node| node.0 < end).max(first + 1);
+                let mut kept = Vec::with_capacity(nodes.len() + 1);
+                kept.extend_from_slice(&nodes[..first]);
+                for (_, node) in &nodes[first..last] {
+                    kept.extend(node.replaced(start, end, new.take()));
+                }
+                kept.extend_from_slice(&nodes[last..]);
+                split(kept, |nodes| (nodes[0].0, Self::Nodes(nodes)))
+            }
+        }
+    }
+}
+
+fn split<T>(children: Vec<T>, node: impl Fn(Arc<[T]>) -> (u64, Node)) -> Vec<(u64, Node)> {
+    let width = if children.len() > WIDEST_NODE { WIDEST_NODE / 2 + 1 } else { WIDEST_NODE };
+    let (count, mut children) = (children.len().div_ceil(width), children.into_iter());
+    (0..count).map(|_| node(children.by_ref().take(width).collect())).collect()
 }
 
 impl AddressSpace for Space {

@@ -1,6 +1,5 @@
 //! The pass that makes a [`Timeline`].
 
-use std::path::Path;
 use std::sync::Arc;
 
 use dwell_format::attr::{flag, kind};
@@ -15,7 +14,7 @@ use super::harvest::{Find, Harvest, Plain};
 use super::shelf::Shelf;
 use super::timeline::{Shape, Stored, Tick, Total};
 use super::{Ending, Error, Manner, Object, Result, StackRef, Thread, ThreadId, Timeline};
-use crate::{Frame, FrameId, Session, Waited};
+use crate::{Frame, FrameId, Input, Session, Waited};
 
 /// How many waits, and how many samples, stay in memory.
 const HELD: usize = 1 << 20;
@@ -28,11 +27,35 @@ const SECOND: u64 = 1_000_000_000;
 /// A stack of a wait, which may be named by a number before that is defined.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Pending {
-    Number(u64),
+    /// Each file has its own numbers.
+    Number(usize, u64),
     Known(StackRef),
 }
 
 const NO_STACK: Pending = Pending::Known(StackRef(0));
+
+/// A wait, or what is known of it so far.
+#[derive(Clone, Copy)]
+struct Part {
+    /// Its begin, wake-up and end.
+    times: [u64; 3],
+    shape: Shape<Pending>,
+    waker: u32,
+}
+
+impl Part {
+    /// The whole wait, if `next` is the rest of this one. A snapshot may repeat its begin.
+    fn join(self, next: Self) -> Option<Self> {
+        let ([begin, woken, cut], [resumed, next_woken, end]) = (self.times, next.times);
+        let goes_on = resumed < cut || resumed == cut && next.shape.marks.is_found;
+        (self.shape.marks.is_cut && goes_on && cut <= end).then_some(())?;
+        let (told, woken) = if woken < cut { (self, woken) } else { (next, next_woken.max(begin)) };
+        let (first, last) = (self.shape.marks, next.shape.marks);
+        let is_throttled = first.is_throttled || last.is_throttled;
+        let marks = Marks { is_throttled, is_found: first.is_found, is_cut: last.is_cut };
+        Some(Self { times: [begin, woken, end], shape: Shape { marks, ..told.shape }, ..told })
+    }
+}
 
 /// What only the pass needs to know of a thread.
 #[derive(Default)]
@@ -41,14 +64,16 @@ struct Track {
     previous: Option<(ThreadId, u64)>,
     last_end: Option<u64>,
     last_tick: u64,
-    /// A wait for a lock that timed out, and may go on in the next.
-    timed_out: Option<([u64; 3], Shape<Pending>)>,
+    /// A wait that may go on in the next: it was cut, or it is for a lock and timed out.
+    held: Option<Part>,
     /// Beside wakers, its last ordinary sample of a single wait.
     last_plain: Option<(Plain, StackRef)>,
 }
 
 struct Gatherer<'a> {
-    path: &'a Path,
+    inputs: &'a [Arc<Input>],
+    /// Which of them is being read.
+    input: usize,
     timeline: Timeline,
     tracks: Vec<Track>,
     by_tid: HashMap<i32, ThreadId>,
@@ -56,7 +81,7 @@ struct Gatherer<'a> {
     new_frames: HashMap<FrameId, Frame>,
     frames: HashMap<FrameId, FrameId>,
     stacks: HashMap<Box<[FrameId]>, StackRef>,
-    numbers: HashMap<u64, StackRef>,
+    numbers: HashMap<(usize, u64), StackRef>,
     shapes: HashMap<Shape<Pending>, u32>,
     are_locks: HashMap<u64, bool>,
     objects: HashMap<Object, u32>,
@@ -77,7 +102,7 @@ impl Timeline {
 
     pub(crate) fn read(session: &mut Session) -> Result<Self> {
         let header = session.header().clone();
-        let (has_wakers, path) = (Self::is_offered_by(&header), session.path().to_owned());
+        let (has_wakers, inputs) = (Self::is_offered_by(&header), session.inputs().to_vec());
         let kinds: Vec<_> = header.events.iter().map(TimeKind::of).collect();
         if !has_wakers && !kinds.contains(&Some(TimeKind::Blocked)) {
             return Err(Error::NoWaits);
@@ -86,7 +111,7 @@ impl Timeline {
         let clock = clock.or_else(|| header.events.iter().position(may_measure_running));
         let silence = clock.map_or(u64::MAX, |clock| longest_silence(&header.events[clock]));
         let budget = if session.options().is_cramped { 16 } else { HELD };
-        let mut gatherer = Gatherer::new(&path, has_wakers, silence, budget);
+        let mut gatherer = Gatherer::new(&inputs, has_wakers, silence, budget);
         session.render(
             HashSet::new,
             |seen, item, resolver, harvest: &mut Harvest| {
@@ -115,7 +140,12 @@ fn longest_silence(event: &Event) -> u64 {
 }
 
 impl<'a> Gatherer<'a> {
-    fn new(path: &'a Path, has_wakers: bool, longest_silence: u64, budget: usize) -> Self {
+    fn new(
+        inputs: &'a [Arc<Input>],
+        has_wakers: bool,
+        longest_silence: u64,
+        budget: usize,
+    ) -> Self {
         let timeline = Timeline {
             has_wakers,
             span: 0..0,
@@ -134,7 +164,8 @@ impl<'a> Gatherer<'a> {
             spaces: HashMap::new(),
         };
         Self {
-            path,
+            inputs,
+            input: 0,
             timeline,
             tracks: Vec::new(),
             by_tid: HashMap::new(),
@@ -154,6 +185,9 @@ impl<'a> Gatherer<'a> {
     }
 
     fn take(&mut self, harvest: &mut Harvest) -> Result<()> {
+        while self.input < harvest.input {
+            self.next_input()?;
+        }
         let frames = harvest.frames.drain(..);
         self.new_frames.extend(frames.filter(|(id, _)| !self.frames.contains_key(id)));
         for find in harvest.finds.drain(..) {
@@ -189,6 +223,26 @@ impl<'a> Gatherer<'a> {
         }
         harvest.stacks.clear();
         harvest.payloads.clear();
+        Ok(())
+    }
+
+    /// What threads did between two files is unknown, and must not pass for running.
+    fn next_input(&mut self) -> Result<()> {
+        self.input += 1;
+        self.are_locks.clear();
+        let input = &self.inputs[self.input];
+        let Some((resumed, _)) = input.span.filter(|_| !input.is_seamless()) else { return Ok(()) };
+        let ends = self.inputs[..self.input].iter().filter_map(|input| Some(input.span?.1));
+        let Some(paused) = ends.max().filter(|&paused| paused < resumed) else { return Ok(()) };
+        let mut alive: Vec<_> = self.by_tid.values().copied().collect();
+        alive.retain(|&id| self.timeline.thread(id).exit.is_none());
+        alive.sort_unstable();
+        for id in alive {
+            self.release(id)?;
+            let last_seen = self.thread(id).last_seen;
+            self.add_lost(id, paused, resumed)?;
+            self.thread(id).last_seen = last_seen;
+        }
         Ok(())
     }
 
@@ -273,7 +327,12 @@ impl<'a> Gatherer<'a> {
         if self.timeline.has_wakers {
             self.tracks[id.0 as usize].last_plain = Some((wait, stack));
         } else if !wait.waited.is_sum {
-            self.add_plain(id, wait, stack, Marks::default())?;
+            // Only its times tell that a seam went through it.
+            let (this, next) = (&self.inputs[self.input], self.inputs.get(self.input + 1));
+            let is_cut =
+                next.is_some_and(|it| it.is_seamless() && it.after == Some(wait.waited.end));
+            let is_found = this.is_seamless() && this.after == Some(wait.waited.begin);
+            self.add_plain(id, wait, stack, Marks { is_cut, is_found, is_throttled: false })?;
         } else {
             let total = self.totals.entry((id, stack, wait.state)).or_insert((Some(0), 0));
             total.0 = total.0.zip(wait.waited.waits).map(|(sum, more)| sum.saturating_add(more));
@@ -295,18 +354,40 @@ impl<'a> Gatherer<'a> {
         let ending = if is_preempted || marks.is_cut { Ending::Nothing } else { Ending::Unknown };
         let (stack, waker_stack) = (Pending::Known(stack), NO_STACK);
         let shape = Shape { state, marks, ending, stack, waker_stack, object: 0 };
-        self.add(id, [begin, woken, end], shape, 0)
+        let part = Part { times: [begin, woken, end], shape, waker: 0 };
+        let part = self.joined(id, part).map_or_else(|| self.release(id).map(|()| part), Ok)?;
+        self.add_or_hold(id, part, marks.is_cut)
+    }
+
+    /// `part` with the one before it, if they are one wait.
+    fn joined(&mut self, id: ThreadId, part: Part) -> Option<Part> {
+        let held = &mut self.tracks[id.0 as usize].held;
+        held.and_then(|held| held.join(part)).inspect(|_| *held = None)
+    }
+
+    fn add_or_hold(&mut self, id: ThreadId, part: Part, may_go_on: bool) -> Result<()> {
+        if may_go_on {
+            self.tracks[id.0 as usize].held = Some(part);
+            return Ok(());
+        }
+        self.add(id, part)
+    }
+
+    fn release(&mut self, id: ThreadId) -> Result<()> {
+        self.tracks[id.0 as usize].held.take().map_or(Ok(()), |part| self.add(id, part))
     }
 
     fn payload(&mut self, raw: &[u8], stack: &[FrameId]) -> Result<()> {
-        let path = self.path;
-        let malformed = |cause| Error::Malformed { path: path.to_owned(), cause };
+        let input = &self.inputs[self.input];
+        let malformed = |cause| Error::Malformed { path: input.path.clone(), cause };
+        let repeated = input.repeats_until();
         for entry in Decoder::new(raw).map_err(malformed)? {
             match entry.map_err(malformed)? {
+                Entry::Wait(wait) if Some(wait.end) <= repeated => {}
                 Entry::Wait(wait) => self.edge(&wait)?,
                 Entry::Stack(number) => {
                     let stack = self.stack(stack);
-                    self.numbers.insert(number, stack);
+                    self.numbers.insert((self.input, number), stack);
                 }
                 Entry::CommandLine { pid, time, words } => {
                     let id = self.at((pid, pid), time);
@@ -314,7 +395,9 @@ impl<'a> Gatherer<'a> {
                 }
                 Entry::Target(target) => {
                     let id = self.at((target.pid, target.pid), target.time);
-                    self.timeline.targets.push(id);
+                    if self.input == 0 || !self.timeline.targets.contains(&id) {
+                        self.timeline.targets.push(id);
+                    }
                     self.timeline.is_command |= target.is_command;
                     self.target_time = Some(self.target_time.unwrap_or(u64::MAX).min(target.time));
                 }
@@ -328,7 +411,8 @@ impl<'a> Gatherer<'a> {
         let wakes::Wait { begin, end, state, marks, .. } = *wait;
         let is_sleep = matches!(state, State::Interruptible | State::Uninterruptible);
         let woken = if is_sleep { wait.woken.unwrap_or(end) } else { begin };
-        let pending = |number: Option<u64>| number.map_or(NO_STACK, Pending::Number);
+        let input = self.input;
+        let pending = |stack: Option<u64>| stack.map_or(NO_STACK, |it| Pending::Number(input, it));
         let (mut waker, mut waker_stack) = (None, NO_STACK);
         let ending = match wait.cause {
             Cause::None if is_sleep && !marks.is_cut => Ending::Unknown,
@@ -350,13 +434,24 @@ impl<'a> Gatherer<'a> {
             }
         };
         let mut id = self.at((wait.pid, wait.tid), end);
-        let (mut begin, mut marks) = (begin, marks);
-        if let Some((times, shape)) = self.tracks[id.0 as usize].timed_out.take() {
-            let is_at_once = (times[2]..=times[2].saturating_add(RETRY)).contains(&begin);
-            if is_at_once && wait.lost_before == 0 && self.is_for_lock(wait) {
-                (begin, marks.is_found) = (times[0], shape.marks.is_found);
+        let object = wait.object.map_or(0, |object| self.object(object));
+        let shape = Shape { state, marks, ending, stack: pending(wait.stack), waker_stack, object };
+        let mut part =
+            Part { times: [begin, woken, end], shape, waker: waker.map_or(0, |it| it.0) };
+        // Java's monitors and Python's interpreter lock are waited for in spells. The timer that
+        // ends a spell is no cause: the thread that ends the last one is.
+        let may_go_on = marks.is_cut || ending == Ending::Timer && self.is_for_lock(wait);
+        if let Some(whole) = self.joined(id, part) {
+            return self.add_or_hold(id, whole, may_go_on);
+        }
+        if let Some(held) = self.tracks[id.0 as usize].held.take() {
+            let is_at_once = (held.times[2]..=held.times[2].saturating_add(RETRY)).contains(&begin);
+            let is_spell = is_at_once && !held.shape.marks.is_cut && wait.lost_before == 0;
+            if is_spell && self.is_for_lock(wait) {
+                (part.times[0], part.shape.marks.is_found) =
+                    (held.times[0], held.shape.marks.is_found);
             } else {
-                self.add(id, times, shape, 0)?;
+                self.add(id, held)?;
             }
         }
         if state == State::New {
@@ -366,19 +461,15 @@ impl<'a> Gatherer<'a> {
             }
             (self.thread(id).birth, self.thread(id).creator) = (Some(begin), waker);
         }
+        let Track { last_end, last_tick, .. } = self.tracks[id.0 as usize];
         if wait.lost_before > 0 {
             self.timeline.lost_waits = self.timeline.lost_waits.saturating_add(wait.lost_before);
-            self.add_lost(id, begin)?;
+            self.add_lost(id, last_end.unwrap_or(0), part.times[0])?;
+        } else if let Some(last_end) = last_end.filter(|&it| marks.is_found && it < part.times[0]) {
+            // The recording was disabled.
+            self.add_lost(id, last_end.max(last_tick), part.times[0])?;
         }
-        let object = wait.object.map_or(0, |object| self.object(object));
-        let shape = Shape { state, marks, ending, stack: pending(wait.stack), waker_stack, object };
-        // Java's monitors and Python's interpreter lock are waited for in spells. The timer that
-        // ends a spell is no cause: the thread that ends the last one is.
-        if ending == Ending::Timer && self.is_for_lock(wait) {
-            self.tracks[id.0 as usize].timed_out = Some(([begin, woken, end], shape));
-            return Ok(());
-        }
-        self.add(id, [begin, woken, end], shape, waker.map_or(0, |waker| waker.0))
+        self.add_or_hold(id, part, may_go_on)
     }
 
     fn is_for_lock(&mut self, wait: &wakes::Wait<'_, u64>) -> bool {
@@ -386,28 +477,21 @@ impl<'a> Gatherer<'a> {
             return false;
         };
         *self.are_locks.entry(number).or_insert_with(|| {
-            let stack = self.numbers.get(&number).copied().unwrap_or_default();
+            let stack = self.numbers.get(&(self.input, number)).copied().unwrap_or_default();
             self.timeline.manner(wait.state, stack) == Manner::Lock
         })
     }
 
-    fn add_lost(&mut self, id: ThreadId, until: u64) -> Result<()> {
-        let from = self.tracks[id.0 as usize].last_end.unwrap_or(0).min(until);
+    fn add_lost(&mut self, id: ThreadId, from: u64, until: u64) -> Result<()> {
         let (state, marks, ending) = (State::Preempted, Marks::default(), Ending::Lost);
         let shape =
             Shape { state, marks, ending, stack: NO_STACK, waker_stack: NO_STACK, object: 0 };
-        self.add(id, [from, until, until], shape, 0)
+        self.add(id, Part { times: [from.min(until), until, until], shape, waker: 0 })
     }
 
     /// Keeps a thread's waits from overlapping.
     #[inline]
-    fn add(
-        &mut self,
-        id: ThreadId,
-        times: [u64; 3],
-        shape: Shape<Pending>,
-        waker: u32,
-    ) -> Result<()> {
+    fn add(&mut self, id: ThreadId, Part { times, shape, waker }: Part) -> Result<()> {
         let last_end = self.tracks[id.0 as usize].last_end;
         if shape.marks.is_found && last_end.is_none() {
             self.thread(id).found = Some(times[0]);
@@ -467,9 +551,7 @@ impl<'a> Gatherer<'a> {
     fn finish(mut self) -> Result<Timeline> {
         for index in 0..self.tracks.len() {
             let id = ThreadId(index as u32);
-            if let Some((times, shape)) = self.tracks[index].timed_out.take() {
-                self.add(id, times, shape, 0)?;
-            }
+            self.release(id)?;
             // The waits that were open when a recorder was killed are ordinary samples only.
             let track = &self.tracks[index];
             if let Some((wait, stack)) = track.last_plain
@@ -477,6 +559,7 @@ impl<'a> Gatherer<'a> {
             {
                 let is_cut = wait.waited.runnable == 0 && self.timeline.thread(id).exit.is_none();
                 self.add_plain(id, wait, stack, Marks { is_cut, ..Marks::default() })?;
+                self.release(id)?;
             }
         }
         let mut timeline = self.timeline;
@@ -488,7 +571,9 @@ impl<'a> Gatherer<'a> {
             start.filter(is_near).unwrap_or(self.first_time).min(timeline.span.end);
         let known = |stack| match stack {
             Pending::Known(stack) => stack,
-            Pending::Number(number) => self.numbers.get(&number).copied().unwrap_or_default(),
+            Pending::Number(input, number) => {
+                self.numbers.get(&(input, number)).copied().unwrap_or_default()
+            }
         };
         let mut shapes: Vec<_> = self.shapes.into_iter().collect();
         shapes.sort_unstable_by_key(|&(_, number)| number);

@@ -13,6 +13,8 @@ use crate::{Frame, FrameId, Item, OtherView, Resolver, SampleView, Waited};
 /// What a worker takes from a batch, for the one thread that adds it up in order.
 #[derive(Default)]
 pub(super) struct Harvest {
+    /// The number of the file that the finds are from.
+    pub input: usize,
     pub finds: Vec<Find>,
     /// Those that this worker had not met.
     pub frames: Vec<(FrameId, Frame)>,
@@ -92,6 +94,10 @@ impl Harvest {
         has_wakers: bool,
         clock: Option<usize>,
     ) {
+        self.input = match item {
+            Item::Other(other) => other.input.number,
+            Item::Sample(view) => view.input().number,
+        };
         let find = match item {
             Item::Other(other) => task_find(other),
             Item::Sample(view) if wakes::is_event(view.event) => {

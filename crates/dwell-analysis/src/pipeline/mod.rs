@@ -1,19 +1,33 @@
 //! The parallel pipeline.
 //!
 //! There is no reading thread: a worker that needs a batch takes the skim and makes one, so one
-//! job is one thread, and no core idles while another stage falls behind.
+//! job is one thread, and no core idles while another stage falls behind. Whatever follows the
+//! number of bytes or of plain samples is left to the worker, for when it has let go of the skim.
 
 mod batch;
 mod deferred;
+mod loader;
+mod scan;
 mod skim;
 mod sorter;
+mod stopwatch;
 
 use std::collections::BTreeMap;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use batch::{Batch, Role, Task, Thread};
+use loader::Chore;
+pub(crate) use loader::{Loader, Planned};
+pub(crate) use scan::Scanner;
 pub(crate) use skim::Skim;
-pub(crate) use sorter::{MEMORY_BUDGET, Planned, Sorter};
+pub(crate) use sorter::{MEMORY_BUDGET, Sorter};
+pub use stopwatch::Stopwatch;
+
+/// What a worker is to do next.
+pub(crate) enum Step {
+    Batch(Batch),
+    Chore(Arc<Chore>),
+}
 
 /// Locks, leaving a panic to be reported by the thread that had it.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -32,19 +46,21 @@ struct Queue<Out, E> {
     failure: Option<E>,
 }
 
-struct Shared<Out, E, Next, Deliver> {
+struct Shared<'a, Out, E, Next, Deliver> {
     source: Mutex<(Next, u64)>,
     queue: Mutex<Queue<Out, E>>,
     has_room: Condvar,
     deliver: Mutex<Deliver>,
     window: usize,
+    stopwatch: &'a Stopwatch,
 }
 
 /// Has `jobs` workers turn the batches from `next` into outputs, and delivers those in order.
 /// What comes before the first error is still delivered. Gives the workers back.
 pub(crate) fn run<Worker: Send, Out: Default + Send, E: Send>(
     jobs: usize,
-    next: impl FnMut() -> Result<Option<Batch>, E> + Send,
+    stopwatch: &Stopwatch,
+    next: impl FnMut() -> Result<Option<Step>, E> + Send,
     new_worker: impl Fn() -> Worker + Sync,
     work: impl Fn(&mut Worker, &Batch, &mut Out) -> Result<(), E> + Sync,
     deliver: impl FnMut(&mut Out) -> Result<(), E> + Send,
@@ -64,7 +80,8 @@ pub(crate) fn run<Worker: Send, Out: Default + Send, E: Send>(
         has_room: Condvar::new(),
         deliver: Mutex::new(deliver),
         // Outputs of no size cost nothing to hold, so a slow batch need not stall the others.
-        window: if size_of::<Out>() == 0 { usize::MAX } else { 2 * jobs + 4 },
+        window: if size_of::<Out>() == 0 { usize::MAX } else { jobs + 6 },
+        stopwatch,
     };
     let job = || {
         let _guard = StopOnPanic(&shared.queue, &shared.has_room);
@@ -77,7 +94,7 @@ pub(crate) fn run<Worker: Send, Out: Default + Send, E: Send>(
         let spawned: Vec<_> = (1..jobs)
             .map_while(|_| std::thread::Builder::new().spawn_scoped(scope, job).ok())
             .collect();
-        let own = job();
+        let own = stopwatch.beside(job);
         let others = spawned
             .into_iter()
             .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
@@ -86,10 +103,10 @@ pub(crate) fn run<Worker: Send, Out: Default + Send, E: Send>(
     lock(&shared.queue).failure.take().map_or(Ok(workers), Err)
 }
 
-impl<Out, E, Next, Deliver> Shared<Out, E, Next, Deliver>
+impl<Out, E, Next, Deliver> Shared<'_, Out, E, Next, Deliver>
 where
     Out: Default,
-    Next: FnMut() -> Result<Option<Batch>, E>,
+    Next: FnMut() -> Result<Option<Step>, E>,
     Deliver: FnMut(&mut Out) -> Result<(), E>,
 {
     /// Does one batch. `false` when there are no more.
@@ -107,17 +124,35 @@ where
         let mut out = queue.spare.pop().unwrap_or_default();
         drop(queue);
 
-        let mut source = lock(&self.source);
-        let (batch, number) = (source.0(), source.1);
-        source.1 += 1;
-        drop(source);
-
+        let (batch, number) = self.take_batch();
         let has_more = matches!(batch, Ok(Some(_)));
         let outcome = batch.and_then(|batch| {
-            batch.inspect(Batch::warm).map_or(Ok(()), |batch| work(&batch, &mut out))
+            let Some(mut batch) = batch else { return Ok(()) };
+            batch.expand(size_of::<Out>() > 0);
+            batch.warm();
+            work(&batch, &mut out)
         });
         self.finish(number, out, outcome);
         has_more
+    }
+
+    /// With its number.
+    fn take_batch(&self) -> (Result<Option<Batch>, E>, u64) {
+        loop {
+            let mut source = lock(&self.source);
+            let batch = match self.stopwatch.in_turn(&mut source.0) {
+                Ok(Some(Step::Chore(chore))) => {
+                    drop(source);
+                    chore.run();
+                    continue;
+                }
+                Ok(Some(Step::Batch(batch))) => Ok(Some(batch)),
+                Ok(None) => Ok(None),
+                Err(error) => Err(error),
+            };
+            source.1 += 1;
+            return (batch, source.1 - 1);
+        }
     }
 
     fn finish(&self, number: u64, out: Out, outcome: Result<(), E>) {
@@ -131,7 +166,7 @@ where
             queue.finished.remove(&next)
         } {
             drop(queue);
-            let outcome = lock(&self.deliver)(&mut out).and(outcome);
+            let outcome = self.stopwatch.in_turn(|| lock(&self.deliver)(&mut out)).and(outcome);
             queue = lock(&self.queue);
             self.has_room.notify_all();
             if outcome.is_err() {

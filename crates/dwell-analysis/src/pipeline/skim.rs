@@ -1,6 +1,7 @@
-//! The one stage that sees every record in time order, and does all that depends on that order.
+//! The one stage that goes through time in order, and does all that depends on that order.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use dwell_format::attr::{field, flag};
@@ -8,15 +9,17 @@ use dwell_format::features::BuildIdEntry;
 use dwell_format::notes::Note;
 use dwell_format::offcpu::{self, PLACEHOLDER_TIME};
 use dwell_format::record::{Body, Record, kind, misc, records};
-use dwell_format::{Attr, Header, Result, Sample, TooShort, Words, callchain, wakes};
+use dwell_format::{Attr, Result, Sample, TooShort, Words, callchain, wakes};
 use dwell_tasks::Tasks;
 use hashbrown::HashMap;
 
-use super::batch::{Batch, Role, Task, Thread};
+use super::Step;
+use super::batch::{Batch, Piece, Role, Task, Thread};
 use super::deferred::Waiting;
-use super::sorter::{Entry, NO_CPU, Run, Sorter};
+use super::scan::{Entry, NO_CPU, Scanner};
+use super::sorter::{Run, Sorter, Taker};
 use crate::windows::Clipped;
-use crate::{Filter, Summary, Waited, Windows, span};
+use crate::{Input, Summary, Waited, span};
 
 /// Small enough that a batch's output stays in a core's cache.
 pub(crate) const BATCH_BYTES: usize = 192 << 10;
@@ -38,13 +41,11 @@ pub(crate) struct State {
     pub passes_wakes: bool,
     pub keeps_waits_whole: bool,
     pub batch_bytes: usize,
-    header: Arc<Header>,
-    filter: Filter,
-    windows: Windows,
+    scanner: Arc<Scanner>,
     /// The stamp of the recording's first sample, once it is known.
     first_stamp: u64,
-    /// For each event, whether its samples need more than their origin.
-    needs_parsing: Vec<bool>,
+    /// How many events the records have declared.
+    declared: usize,
     batch: Batch,
     batch_number: u64,
     /// The snapshots in `batch` that still hold, and the one that was asked for last.
@@ -60,28 +61,19 @@ pub(crate) struct State {
 }
 
 impl Skim {
-    pub fn new(sorter: Sorter, tasks: Tasks, filter: Filter, windows: Windows) -> Self {
-        let header = sorter.reader.header().clone();
-        let needs_parsing = header.events.iter().map(|event| {
-            event.attr.samples(field::READ)
-                || event.attr.has_flag(flag::DEFER_CALLCHAIN)
-                || offcpu::is_embedded(event)
-                || wakes::is_event(event)
-                || offcpu::is_wait(event) && !windows.keeps_all()
-        });
+    /// `tasks` and `summary` may hold what earlier files left.
+    pub fn new(input: Arc<Input>, sorter: Sorter, tasks: Tasks, summary: Summary) -> Self {
         let state = State {
             tasks,
-            summary: Summary::new(header.events.len()),
+            summary,
             passes_other_records: false,
             passes_wakes: false,
             batch_bytes: BATCH_BYTES,
-            needs_parsing: needs_parsing.collect(),
             keeps_waits_whole: false,
-            first_stamp: span::stated(&header).map_or(u64::MAX, |(first, _)| first),
-            header,
-            filter,
-            windows,
-            batch: Batch::default(),
+            first_stamp: span::stated(&input.header).map_or(u64::MAX, |(first, _)| first),
+            scanner: sorter.loader.scanner.clone(),
+            declared: 0,
+            batch: Batch::new(input),
             batch_number: 0,
             snapshots: HashMap::new(),
             last_snapshot: None,
@@ -94,32 +86,44 @@ impl Skim {
     }
 
     /// An error comes only after every batch that precedes it.
-    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
+    pub fn next_step(&mut self) -> Result<Option<Step>> {
         loop {
             if let Some(batch) = self.state.take_finished() {
-                self.sorter.read_ahead();
-                return Ok(Some(batch));
+                return Ok(Some(Step::Batch(batch)));
             }
             if self.has_ended {
                 return self.failure.take().map_or(Ok(None), Err);
             }
-            let outcome = self.advance();
+            let outcome = match self.fill_batch() {
+                Ok(false) => match self.sorter.loader.chore().filter(|_| !self.sorter.has_ended) {
+                    Some(chore) => return Ok(Some(Step::Chore(chore))),
+                    None => self.read_more(),
+                },
+                outcome => outcome,
+            };
             if !matches!(outcome, Ok(true)) {
-                self.state.finish();
+                self.state.finish(&self.sorter.plain_samples);
                 (self.has_ended, self.failure) = (true, outcome.err());
             }
         }
     }
 
-    fn advance(&mut self) -> Result<bool> {
-        let is_full = self.sorter.release(|run, entry| self.state.accept(run, entry))?;
+    /// `false` if more must be read first.
+    fn fill_batch(&mut self) -> Result<bool> {
+        let state = &mut self.state;
+        let is_full = self.sorter.release(state)?;
         // A pipe may stay silent for long, so what is due goes out first.
-        let may_block = self.state.header.metadata.is_none() && self.state.reservations.is_empty();
-        if is_full || may_block && !self.state.batch.tasks.is_empty() {
-            self.state.close_batch();
-            return Ok(true);
+        let may_block = state.scanner.header.metadata.is_none() && state.reservations.is_empty();
+        let goes_out = is_full || may_block && !state.batch.is_empty();
+        if goes_out {
+            state.close_batch();
         }
+        Ok(goes_out)
+    }
+
+    fn read_more(&mut self) -> Result<bool> {
         if self.sorter.read_more()? {
+            self.state.first_stamp = self.state.first_stamp.min(self.sorter.first_stamp);
             return Ok(true);
         }
         let open_waits = self.state.take_open_waits();
@@ -128,9 +132,60 @@ impl Skim {
     }
 }
 
+impl Taker for State {
+    #[inline]
+    fn room(&self) -> usize {
+        self.batch_bytes.saturating_sub(self.batch.bytes)
+    }
+
+    #[inline]
+    fn take_entry(&mut self, run: &mut Run, entry: Entry) -> Result<()> {
+        if entry.kind == kind::SAMPLE && !self.scanner.needs_parsing[usize::from(entry.event)] {
+            self.summary.samples[usize::from(entry.event)] += 1;
+            if self.is_selected(&entry) {
+                self.push(run, &entry, Role::Sample);
+            }
+            return Ok(());
+        }
+        let (block, position) = (run.samples.block.clone(), entry.position as usize);
+        let record = Record::first(&block.bytes()[position..]).ok_or(TooShort);
+        let outcome = record.and_then(|record| match record.kind {
+            kind::SAMPLE => self.accept_sample(run, entry, record),
+            _ => self.accept_other(run, entry, record),
+        });
+        outcome.map_err(|cause| block.damaged(position, cause))?;
+        self.declared += usize::from(entry.kind == kind::ATTR);
+        if self.declared > self.scanner.header.events.len() {
+            return Err(block.damaged(position, "an event is declared after samples began"));
+        }
+        Ok(())
+    }
+
+    fn take_stretch<'a>(&mut self, pieces: impl Iterator<Item = (&'a mut Run, Range<usize>)>) {
+        let stretch = (self.batch.tasks.len(), self.batch.pieces.len());
+        for (run, range) in pieces {
+            let (samples, first_source) = (run.samples.clone(), self.batch.sources.len());
+            let add_source = |source: u32| {
+                let ids = &samples.sources[source as usize];
+                let thread = self.thread_index(ids.pid, ids.tid);
+                self.batch.sources.push((source, thread));
+            };
+            // Whichever are fewer: a storm of forks cuts a block of many threads into short pieces.
+            if range.len() < samples.sources.len() {
+                samples.list[range.clone()].iter().map(|sample| sample.source).for_each(add_source);
+            } else {
+                (0..samples.sources.len() as u32).for_each(add_source);
+            }
+            self.batch.bytes += range.len() * samples.mean_size;
+            let (block, sources) = (self.block_index(run), first_source..self.batch.sources.len());
+            self.batch.pieces.push(Piece { stretch, samples, range, block, sources });
+        }
+    }
+}
+
 impl State {
     fn close_batch(&mut self) {
-        let next = Batch { tasks: Vec::with_capacity(self.batch.tasks.len()), ..Batch::default() };
+        let next = Batch::new(self.batch.input.clone());
         let batch = std::mem::replace(&mut self.batch, next);
         self.held.push_back(Batch { cgroups: self.tasks.cgroups().clone(), ..batch });
         self.batch_number += 1;
@@ -139,7 +194,7 @@ impl State {
 
     /// The samples that a killed recorder never wrote. Empty from the second call on.
     fn take_open_waits(&mut self) -> Vec<u8> {
-        let events = &self.header.events;
+        let events = &self.scanner.header.events;
         let samples = self.summary.notes.take_open_waits(events);
         for record in records(&samples) {
             let Ok(origin) = events.origin(record) else { continue };
@@ -164,7 +219,8 @@ impl State {
         self.held.pop_front()
     }
 
-    fn finish(&mut self) {
+    fn finish(&mut self, plain_samples: &[u64]) {
+        self.summary.samples.iter_mut().zip(plain_samples).for_each(|(sum, more)| *sum += more);
         for sample in std::mem::take(&mut self.waiting).into_values().flatten() {
             self.summary.undelivered_chains += 1;
             self.deliver(sample);
@@ -172,36 +228,10 @@ impl State {
         self.close_batch();
     }
 
-    /// `false` when the batch is full.
-    #[inline]
-    fn accept(&mut self, run: &mut Run, entry: Entry) -> Result<bool> {
-        if entry.kind == kind::SAMPLE && !self.needs_parsing[usize::from(entry.event)] {
-            self.summary.samples[usize::from(entry.event)] += 1;
-            if self.is_selected(&entry) {
-                self.push(run, &entry, Role::Sample);
-            }
-        } else {
-            let block = run.block.clone();
-            let record = Record::first(&block.bytes()[entry.position as usize..]).ok_or(TooShort);
-            let outcome = record.and_then(|record| match record.kind {
-                kind::SAMPLE => self.accept_sample(run, entry, record),
-                _ => self.accept_other(run, entry, record),
-            });
-            outcome.map_err(|cause| block.damaged(entry.position as usize, cause))?;
-            if entry.kind == kind::ATTR
-                && self.summary.records[&kind::ATTR] > self.header.events.len() as u64
-            {
-                return Err(block
-                    .damaged(entry.position as usize, "an event is declared after samples began"));
-            }
-        }
-        Ok(self.batch.bytes < self.batch_bytes)
-    }
-
     #[inline]
     fn is_selected(&mut self, entry: &Entry) -> bool {
         self.first_stamp = self.first_stamp.min(entry.time);
-        let is_in_time = self.windows.contains(entry.time);
+        let is_in_time = self.scanner.windows.contains(entry.time);
         if !is_in_time && entry.time >= PLACEHOLDER_TIME {
             self.summary.timeless_totals += 1;
         }
@@ -210,12 +240,12 @@ impl State {
 
     #[inline]
     fn is_on_wanted_cpu(&self, entry: &Entry) -> bool {
-        self.filter.admits_cpu((entry.cpu != NO_CPU).then_some(entry.cpu))
+        self.scanner.filter.admits_cpu((entry.cpu != NO_CPU).then_some(entry.cpu))
     }
 
     /// Takes the part of a wait that lies in the windows, wherever its stamp does.
     fn accept_part(&mut self, run: &mut Run, entry: &Entry, wait: Waited) {
-        let clipped = self.windows.clip(wait).filter(|_| self.is_on_wanted_cpu(entry));
+        let clipped = self.scanner.windows.clip(wait).filter(|_| self.is_on_wanted_cpu(entry));
         let Some(Clipped { part, is_estimate }) = clipped else { return };
         if self.keeps_waits_whole {
             return self.push(run, entry, Role::Sample);
@@ -233,32 +263,43 @@ impl State {
 
     fn snapshot(&self, pid: i32, tid: i32) -> Thread {
         let comm = self.tasks.comm(tid);
-        let is_wanted = self.filter.admits_thread(pid, tid, &comm);
+        let is_wanted = self.scanner.filter.admits_thread(pid, tid, &comm);
         let (space, kernel) = (self.tasks.space(pid).clone(), self.tasks.kernel().clone());
         Thread { pid, tid, comm, space, kernel, is_wanted }
     }
 
     #[inline]
-    fn push(&mut self, run: &mut Run, entry: &Entry, role: Role) {
-        let ids = (entry.pid, entry.tid);
+    fn thread_index(&mut self, pid: i32, tid: i32) -> u32 {
+        let ids = (pid, tid);
         let thread = match self.last_snapshot {
             Some((last, thread)) if last == ids => thread,
             _ => self.snapshots.get(&ids).copied().unwrap_or_else(|| {
-                let thread = self.batch.add_thread(self.snapshot(entry.pid, entry.tid));
+                let thread = self.batch.add_thread(self.snapshot(pid, tid));
                 self.snapshots.insert(ids, thread);
                 thread
             }),
         };
         self.last_snapshot = Some((ids, thread));
+        thread
+    }
+
+    #[inline]
+    fn block_index(&mut self, run: &mut Run) -> u32 {
         let block = match run.taken_by {
             Some((batch, block)) if batch == self.batch_number => block,
             _ => {
                 // A sparse selection must not keep a file's worth of blocks alive.
                 self.batch.bytes += self.batch_bytes / 64;
-                self.batch.add_block(run.block.clone())
+                self.batch.add_block(run.samples.block.clone())
             }
         };
         run.taken_by = Some((self.batch_number, block));
+        block
+    }
+
+    #[inline]
+    fn push(&mut self, run: &mut Run, entry: &Entry, role: Role) {
+        let (thread, block) = (self.thread_index(entry.pid, entry.tid), self.block_index(run));
         self.batch.bytes += usize::from(entry.size);
         self.batch.tasks.push(Task {
             block,
@@ -275,8 +316,8 @@ impl State {
         mut entry: Entry,
         record: Record<'_>,
     ) -> Result<(), TooShort> {
-        let header = self.header.clone();
-        let event = &header.events[usize::from(entry.event)];
+        let scanner = self.scanner.clone();
+        let event = &scanner.header.events[usize::from(entry.event)];
         if wakes::is_event(event) {
             if self.passes_wakes {
                 self.push(run, &entry, Role::Sample);
@@ -289,7 +330,10 @@ impl State {
             (entry.pid, entry.tid) = (sample.pid, sample.tid);
         }
         self.summary.samples[usize::from(entry.event)] += 1;
-        if !self.windows.keeps_all() && entry.time < PLACEHOLDER_TIME && offcpu::is_wait(event) {
+        if !self.scanner.windows.keeps_all()
+            && entry.time < PLACEHOLDER_TIME
+            && offcpu::is_wait(event)
+        {
             self.first_stamp = self.first_stamp.min(entry.time);
             self.accept_part(run, &entry, Waited::of(event, &sample, self.first_stamp));
             return Ok(());
@@ -322,7 +366,7 @@ impl State {
     fn counter_roles(&mut self, attr: &Attr, sample: &Sample<'_>) -> Vec<Role> {
         let thread = if attr.has_flag(flag::INHERIT) { sample.tid } else { -1 };
         let role = |(id, value): (u64, u64)| {
-            let event = self.header.events.by_id(id)? as u16;
+            let event = self.scanner.header.events.by_id(id)? as u16;
             let before = self.counters.insert((id, thread), value).unwrap_or(0);
             // A counter that went back is a new one, in a thread that reuses an id.
             let period = value.checked_sub(before).unwrap_or(value);
@@ -390,7 +434,10 @@ impl State {
         for mut sample in self.waiting.remove(&tid).unwrap_or_default() {
             match chain.filter(|&(cookie, _)| cookie == sample.cookie) {
                 Some((_, frames)) => {
-                    sample.complete(&self.header.events[usize::from(sample.event)].attr, frames);
+                    sample.complete(
+                        &self.scanner.header.events[usize::from(sample.event)].attr,
+                        frames,
+                    );
                     // The frames were taken just now, which after an exec is in the new program.
                     sample.thread.space = self.tasks.space(sample.thread.pid).clone();
                 }

@@ -13,57 +13,55 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use dwell_format::features::bit;
-use dwell_format::offcpu::PLACEHOLDER_TIME;
-use dwell_format::record::kind;
-use dwell_format::{Block, Events, Place, Reader, Result};
-use rayon::prelude::*;
+use dwell_format::{Block, Place, Reader, Result};
+
+use super::loader::Loader;
+use super::scan::{Entry, Plain, Rounds, Samples, Scan};
 
 pub(crate) const MEMORY_BUDGET: usize = 64 << 20;
-pub(super) const NO_CPU: u32 = u32::MAX;
 
-/// All that the skim needs of a sample, so that it never touches the bytes again.
-#[derive(Clone, Copy)]
-pub(super) struct Entry {
-    /// The time, or for a late or timeless record the latest that has been released.
-    key: u64,
-    pub time: u64,
-    pub position: u32,
-    pub kind: u32,
-    pub pid: i32,
-    pub tid: i32,
-    pub cpu: u32,
-    pub event: u16,
-    pub size: u16,
-}
+/// A record's key, the number of its block, and its position there.
+type Order = (u64, u64, u32);
 
-/// What the round markers so far promise.
-#[derive(Clone, Copy, Default)]
-struct Rounds {
-    are_honoured: bool,
-    /// No record to come is older than this.
-    limit: u64,
-    next_limit: u64,
-    newest: u64,
+/// What the records go to.
+pub(super) trait Taker {
+    /// How many more bytes of records it wants for now.
+    fn room(&self) -> usize;
+
+    fn take_entry(&mut self, run: &mut Run, entry: Entry) -> Result<()>;
+
+    /// Plain samples with no entry among them, as a range of each run's. They are still to be
+    /// merged by time, and of two at one time the earlier run's comes first.
+    fn take_stretch<'a>(&mut self, pieces: impl Iterator<Item = (&'a mut Run, Range<usize>)>);
 }
 
 /// A block that is being merged.
 pub(super) struct Run {
-    pub block: Arc<Block>,
+    pub samples: Arc<Samples>,
     /// For the skim: the batch that last took this block, and where that keeps it.
     pub taken_by: Option<(u64, u32)>,
+    number: u64,
+    next_sample: usize,
     /// Latest first.
     entries: Vec<Entry>,
 }
 
 enum Content {
-    Loaded(Run),
-    Dropped { place: Place, length: usize, spilled_at: Option<u64>, rounds: Rounds },
+    Loaded(Box<Run>),
+    Dropped(Box<Dropped>),
+}
+
+struct Dropped {
+    place: Place,
+    length: usize,
+    spilled_at: Option<u64>,
+    rounds: Rounds,
 }
 
 struct Pending {
     /// The key of its next record, then its place in the file.
     order: Reverse<(u64, u64)>,
-    content: Box<Content>,
+    content: Content,
 }
 
 impl Ord for Pending {
@@ -86,188 +84,171 @@ impl PartialEq for Pending {
 
 impl Eq for Pending {}
 
-/// A block that an index points to.
-pub(crate) struct Planned {
-    pub first_time: u64,
-    pub range: Range<u64>,
-}
-
 pub(crate) struct Sorter {
-    pub reader: Reader,
-    /// With an index: the blocks still to read, latest first.
-    plan: Option<Vec<Planned>>,
+    pub loader: Loader,
     heap: BinaryHeap<Pending>,
     rounds: Rounds,
-    blocks_read: u64,
-    has_ended: bool,
+    pub(super) has_ended: bool,
     /// Held back until every record before it is out.
     failure: Option<dwell_format::Error>,
     budget: usize,
     held: usize,
-    /// The most that was held because the order asked for it.
-    needed: usize,
     spill: Option<(File, u64)>,
-    planned_blocks: u64,
     pub late_records: u64,
+    /// Of the plain samples so far, whatever the filter: how many by event, and the earliest time.
+    pub(super) plain_samples: Vec<u64>,
+    pub(super) first_stamp: u64,
 }
 
 impl Sorter {
-    pub fn new(reader: Reader, mut plan: Option<Vec<Planned>>, budget: usize) -> Self {
-        if let Some(plan) = &mut plan {
-            plan.sort_by_key(|block| Reverse((block.first_time, block.range.start)));
-        }
-        let are_honoured =
-            plan.is_none() && reader.header().features.get(bit::DIR_FORMAT).is_none();
+    pub fn new(loader: Loader, budget: usize) -> Self {
+        let (header, mut rounds) = (loader.reader.header(), Rounds::default());
+        rounds.are_honoured =
+            loader.planned_time().is_none() && header.features.get(bit::DIR_FORMAT).is_none();
         Self {
-            reader,
-            planned_blocks: plan.as_ref().map_or(0, |plan| plan.len() as u64),
-            plan,
+            plain_samples: vec![0; header.events.len()],
+            first_stamp: u64::MAX,
+            loader,
             heap: BinaryHeap::new(),
-            rounds: Rounds { are_honoured, ..Rounds::default() },
-            blocks_read: 0,
+            rounds,
             has_ended: false,
             failure: None,
             budget,
             held: 0,
-            needed: 0,
             spill: None,
             late_records: 0,
         }
     }
 
-    /// The work done and the work in all, if that is known.
-    pub fn progress(&self) -> (u64, Option<u64>) {
-        match &self.plan {
-            Some(plan) => (self.planned_blocks - plan.len() as u64, Some(self.planned_blocks)),
-            None => self.reader.progress(),
-        }
-    }
-
-    /// Shows `visit` the records that are due, until it says `false` or none is left. `false` if
+    /// Gives `taker` the records that are due, until it has no room or none is left. `false` if
     /// more must be read first.
-    #[inline]
-    pub(super) fn release(
-        &mut self,
-        mut visit: impl FnMut(&mut Run, Entry) -> Result<bool>,
-    ) -> Result<bool> {
-        let last_due = match &self.plan {
+    pub(super) fn release(&mut self, taker: &mut impl Taker) -> Result<bool> {
+        let last_due = match self.loader.planned_time() {
             _ if self.has_ended => Some(u64::MAX),
-            Some(plan) => plan.last().map_or(Some(u64::MAX), |next| next.first_time.checked_sub(1)),
+            Some(next) => next.map_or(Some(u64::MAX), |time| time.checked_sub(1)),
             None => Some(self.rounds.limit),
         };
-        while let Some(mut top) = self.heap.peek_mut().filter(|top| Some(top.order.0.0) <= last_due)
-        {
-            let run = match &mut *top.content {
-                Content::Loaded(run) => run,
-                &mut Content::Dropped { place, length, spilled_at, mut rounds } => {
-                    let block =
-                        reload(&self.reader, self.spill.as_ref(), place, length, spilled_at)?;
-                    let (run, _) = scan(block, &self.reader.header().events, &mut rounds, &mut 0);
-                    self.held += run.footprint();
-                    *top.content = Content::Loaded(run);
-                    continue;
-                }
-            };
-            let wants_more = run.entries.pop().map_or(Ok(true), |entry| visit(run, entry))?;
-            match run.entries.last() {
-                Some(next) => top.order.0.0 = next.key,
+        let Some(due) = last_due.map(|key| (key, u64::MAX, u32::MAX)) else { return Ok(false) };
+        while taker.room() > 0 {
+            if !self.has_loaded_before(due)? {
+                return Ok(false);
+            }
+            let Some(mut top) = self.heap.peek_mut() else { break };
+            let Content::Loaded(run) = &mut top.content else { break };
+            let next_sample = run.sample_order(run.next_sample);
+            if run.entry_order().is_none_or(|entry| next_sample.is_some_and(|next| next < entry)) {
+                drop(top);
+                self.release_stretch(due, taker)?;
+                continue;
+            }
+            run.entries.pop().map_or(Ok(()), |entry| taker.take_entry(run, entry))?;
+            match run.next_key() {
+                Some(key) => top.order.0.0 = key,
                 None => {
                     self.held -= run.footprint();
                     PeekMut::pop(top);
                 }
             }
-            if !wants_more {
-                return Ok(true);
+        }
+        Ok(true)
+    }
+
+    /// Takes plain samples by the range, so that the cost does not follow their number. The more
+    /// runs there are, the fewer each may give.
+    fn release_stretch(&mut self, mut cut: Order, taker: &mut impl Taker) -> Result<()> {
+        let mut runs = Vec::new();
+        while self.has_loaded_before(cut)?
+            && let Some(Pending { content: Content::Loaded(run), .. }) = self.heap.pop()
+        {
+            let quota = (taker.room() / run.samples.mean_size / (runs.len() + 1)).max(1);
+            let end = run.samples.list.len().min(run.next_sample + quota);
+            let last = (end > run.next_sample).then(|| run.sample_order(end - 1)).flatten();
+            let behind_last = last.map(|(key, number, position)| (key, number, position + 1));
+            cut = behind_last.into_iter().chain(run.entry_order()).fold(cut, Order::min);
+            runs.push((run, end));
+        }
+        runs.sort_unstable_by_key(|(run, _)| run.number);
+        taker.take_stretch(runs.iter_mut().filter_map(|(run, end)| {
+            let (start, number) = (run.next_sample, run.number);
+            let is_before = |sample: &Plain| (sample.time, number, sample.position) < cut;
+            run.next_sample += run.samples.list[start..*end].partition_point(is_before);
+            let range = start..run.next_sample;
+            (!range.is_empty()).then_some((&mut **run, range))
+        }));
+        for (run, _) in runs {
+            match run.next_key() {
+                Some(key) => {
+                    let order = Reverse((key, run.number));
+                    self.heap.push(Pending { order, content: Content::Loaded(run) });
+                }
+                None => self.held -= run.footprint(),
             }
         }
-        Ok(false)
+        Ok(())
+    }
+
+    /// Whether the first run begins before `cut`. If so, it has its bytes.
+    #[inline]
+    fn has_loaded_before(&mut self, cut: Order) -> Result<bool> {
+        let Some(mut top) = self.heap.peek_mut() else { return Ok(false) };
+        let Reverse((key, number)) = top.order;
+        let is_before = (key, number, 0) < cut;
+        if let (true, Content::Dropped(dropped)) = (is_before, &top.content) {
+            let block = reload(&self.loader.reader, self.spill.as_ref(), dropped)?;
+            let scan = self.loader.scan(block);
+            let scan = self.loader.scanner.settle(scan, &mut { dropped.rounds }, &mut 0);
+            let run = Run::new(scan.samples, scan.entries, number);
+            if run.next_key() != Some(key) {
+                let cause = "it changed while being read";
+                return Err(dwell_format::Error::damaged(dropped.place.offset, cause));
+            }
+            self.held += run.footprint();
+            top.content = Content::Loaded(run);
+        }
+        Ok(is_before)
     }
 
     /// Reads on, for want of records that are due. `false` once there is no more to come.
-    pub fn read_more(&mut self) -> Result<bool> {
+    pub(super) fn read_more(&mut self) -> Result<bool> {
         if self.has_ended {
             return self.failure.take().map_or(Ok(false), Err);
         }
-        self.read();
-        self.needed = self.needed.max(self.held);
+        let result = self.loader.next().and_then(|next| {
+            let Some((first, scans)) = next else { return Ok(false) };
+            (first..).zip(scans).try_for_each(|(number, scan)| self.admit(scan, number))?;
+            Ok(true)
+        });
+        self.has_ended = !matches!(result, Ok(true));
+        self.failure = result.err();
         Ok(true)
     }
 
     /// Adds records that are not in the input, to follow all that were.
-    pub fn append(&mut self, records: Vec<u8>) -> Result<()> {
-        let (block, events) = (Block::new(records, Place::default()), &self.reader.header().events);
-        let (run, outcome) = scan(block, events, &mut Rounds::default(), &mut 0);
-        self.admit(run, u64::MAX, Rounds::default()).and(outcome)
+    pub(super) fn append(&mut self, records: Vec<u8>) -> Result<()> {
+        self.rounds = Rounds::default();
+        self.admit(self.loader.scan(Block::new(records, Place::default())), u64::MAX)
     }
 
-    /// Refills the memory that a round is known to take. Doing so bit by bit keeps the other
-    /// workers from standing idle while one reads a whole round.
-    pub fn read_ahead(&mut self) {
-        let never_blocks = self.reader.header().metadata.is_some();
-        if !self.has_ended && never_blocks && self.held < self.needed.min(self.budget / 2) {
-            self.read();
-        }
-    }
-
-    fn read(&mut self) {
-        let result = if self.plan.is_some() { self.read_planned() } else { self.read_next() };
-        self.has_ended = !matches!(result, Ok(true));
-        self.failure = result.err();
-    }
-
-    fn read_next(&mut self) -> Result<bool> {
-        let Some(block) = self.reader.next_block()? else { return Ok(false) };
+    fn admit(&mut self, scan: Scan, number: u64) -> Result<()> {
         let rounds = self.rounds;
-        let (run, outcome) =
-            scan(block, &self.reader.header().events, &mut self.rounds, &mut self.late_records);
-        self.blocks_read += 1;
-        self.admit(run, self.blocks_read, rounds)?;
-        outcome.map(|()| true)
-    }
-
-    fn read_planned(&mut self) -> Result<bool> {
-        let Some(plan) = self.plan.as_mut().filter(|plan| !plan.is_empty()) else {
-            return Ok(false);
-        };
-        let header = self.reader.header().clone();
-        let is_compressed = header.features.get(bit::COMPRESSED).is_some();
-        let count = if is_compressed { 2 * rayon::current_num_threads() } else { 1 };
-        let next = plan.split_off(plan.len().saturating_sub(count));
-        let storage = self.reader.storage();
-        let load = |planned: &Planned| -> Result<Vec<_>> {
-            let blocks = storage.read_range(planned.range.clone())?.into_iter();
-            Ok(blocks
-                .map(|block| scan(block, &header.events, &mut Rounds::default(), &mut 0))
-                .collect())
-        };
-        let loaded: Vec<_> = if count > 1 {
-            next.par_iter().map(load).collect()
-        } else {
-            next.iter().map(load).collect()
-        };
-        for (planned, runs) in next.iter().zip(loaded) {
-            for (number, (run, outcome)) in (planned.range.start..).zip(runs?) {
-                self.admit(run, number, Rounds::default())?;
-                outcome?;
-            }
+        let scan = self.loader.scanner.settle(scan, &mut self.rounds, &mut self.late_records);
+        self.first_stamp = self.first_stamp.min(scan.first_stamp());
+        for source in &scan.samples.sources {
+            self.plain_samples[usize::from(source.event)] += u64::from(source.count);
         }
-        Ok(true)
-    }
-
-    fn admit(&mut self, run: Run, number: u64, rounds: Rounds) -> Result<()> {
-        let Some(first) = run.entries.last() else { return Ok(()) };
-        let order = Reverse((first.key, number));
+        let run = Run::new(scan.samples, scan.entries, number);
+        let Some(key) = run.next_key() else { return scan.outcome };
         let content = if self.held + run.footprint() <= self.budget {
             self.held += run.footprint();
             Content::Loaded(run)
         } else {
-            let (place, bytes) = (run.block.place(), run.block.bytes());
-            let spilled_at =
-                if self.reader.storage().holds(place) { None } else { Some(self.spill(bytes)?) };
-            Content::Dropped { place, length: bytes.len(), spilled_at, rounds }
+            let (place, bytes) = (run.samples.block.place(), run.samples.block.bytes());
+            let is_stored = self.loader.reader.storage().holds(place);
+            let spilled_at = if is_stored { None } else { Some(self.spill(bytes)?) };
+            Content::Dropped(Box::new(Dropped { place, length: bytes.len(), spilled_at, rounds }))
         };
-        self.heap.push(Pending { order, content: Box::new(content) });
-        Ok(())
+        self.heap.push(Pending { order: Reverse((key, number)), content });
+        scan.outcome
     }
 
     fn spill(&mut self, bytes: &[u8]) -> std::io::Result<u64> {
@@ -289,62 +270,35 @@ impl Sorter {
 }
 
 impl Run {
+    fn new(samples: Samples, entries: Vec<Entry>, number: u64) -> Box<Self> {
+        Box::new(Self { samples: samples.into(), taken_by: None, number, next_sample: 0, entries })
+    }
+
+    fn sample_order(&self, index: usize) -> Option<Order> {
+        self.samples.list.get(index).map(|sample| (sample.time, self.number, sample.position))
+    }
+
+    fn entry_order(&self) -> Option<Order> {
+        self.entries.last().map(|entry| (entry.key, self.number, entry.position))
+    }
+
+    fn next_key(&self) -> Option<u64> {
+        let orders = self.sample_order(self.next_sample).into_iter().chain(self.entry_order());
+        orders.map(|(key, ..)| key).min()
+    }
+
     fn footprint(&self) -> usize {
-        self.block.footprint() + self.entries.capacity() * size_of::<Entry>()
+        let Samples { block, list, .. } = &*self.samples;
+        let entries = self.entries.capacity() * size_of::<Entry>();
+        block.footprint() + list.capacity() * size_of::<Plain>() + entries
     }
 }
 
-fn reload(
-    reader: &Reader,
-    spill: Option<&(File, u64)>,
-    place: Place,
-    length: usize,
-    spilled_at: Option<u64>,
-) -> Result<Block> {
-    let Some(((file, _), offset)) = spill.zip(spilled_at) else {
-        return reader.storage().reread(place, length);
+fn reload(reader: &Reader, spill: Option<&(File, u64)>, dropped: &Dropped) -> Result<Block> {
+    let Some(((file, _), offset)) = spill.zip(dropped.spilled_at) else {
+        return reader.storage().reread(dropped.place, dropped.length);
     };
-    let mut bytes = vec![0; length];
+    let mut bytes = vec![0; dropped.length];
     file.read_exact_at(&mut bytes, offset)?;
-    Ok(Block::new(bytes, place))
-}
-
-/// Sorts the records of `block`, up to the first that cannot be placed.
-fn scan(block: Block, events: &Events, rounds: &mut Rounds, late: &mut u64) -> (Run, Result<()>) {
-    let mut entries = Vec::with_capacity(block.bytes().len() / 256);
-    let mut outcome = Ok(());
-    let are_timed = events.are_timed();
-    for (position, record) in block.records() {
-        let origin = match events.origin(record) {
-            Ok(origin) => origin,
-            Err(cause) => {
-                outcome = Err(block.damaged(position, cause));
-                break;
-            }
-        };
-        let time = if are_timed && origin.time != u64::MAX { origin.time } else { 0 };
-        *late += u64::from(time != 0 && time < rounds.limit);
-        entries.push(Entry {
-            key: time.max(rounds.limit),
-            time: origin.time,
-            position: position as u32,
-            kind: record.kind,
-            pid: origin.pid,
-            tid: origin.tid,
-            cpu: origin.cpu.unwrap_or(NO_CPU),
-            event: origin.event as u16,
-            size: record.bytes.len() as u16,
-        });
-        if time < PLACEHOLDER_TIME {
-            rounds.newest = rounds.newest.max(time);
-        }
-        if record.kind == kind::FINISHED_ROUND && rounds.are_honoured {
-            (rounds.limit, rounds.next_limit) = (rounds.next_limit, rounds.newest);
-        }
-    }
-    if !entries.is_sorted_by_key(|entry| entry.key) {
-        entries.sort_by_key(|entry| entry.key);
-    }
-    entries.reverse();
-    (Run { block: Arc::new(block), taken_by: None, entries }, outcome)
+    Ok(Block::new(bytes, dropped.place))
 }

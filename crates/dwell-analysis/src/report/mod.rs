@@ -1,5 +1,6 @@
 //! What every picture of a profile shares, and the tables and call trees of `report`.
 
+mod forest;
 mod keys;
 mod label;
 mod stacks;

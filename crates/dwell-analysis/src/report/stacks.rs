@@ -72,8 +72,8 @@ pub struct Stacks<'a> {
     /// For each frame, the site that a sample there credits.
     sampled: Vec<u32>,
     /// The sites of all stacks, each stack innermost first.
-    pub(super) chain: Vec<u32>,
-    chain_starts: Vec<usize>,
+    pub(super) chain: Cow<'a, [u32]>,
+    chain_ends: Cow<'a, [usize]>,
     key: NodeKey,
     /// For each site. A node goes by the number of its first site.
     pub(super) nodes: Vec<NodeId>,
@@ -100,13 +100,19 @@ impl<'a> Stacks<'a> {
             sampled.push(sites.len() as u32 - 1);
         }
 
-        let mut chain = Vec::with_capacity(profile.stacks.frames.len());
-        let mut chain_starts = vec![0];
-        for stack in 0..profile.stack_count() {
-            for frame in profile.stack(StackId(stack as u32)) {
-                chain.extend(spans[frame.0 as usize].clone());
+        // Where nothing is inlined, each frame is the site of its own number.
+        let mut chain = Cow::Borrowed(zerocopy::transmute_ref!(&profile.stacks.frames[..]));
+        let mut chain_ends = Cow::Borrowed(&profile.stacks.ends[..]);
+        if sites.len() > profile.frames.len() {
+            let (mut spelled, mut ends) =
+                (Vec::with_capacity(profile.stacks.frames.len()), Vec::new());
+            for stack in 0..profile.stack_count() {
+                for frame in profile.stack(StackId(stack as u32)) {
+                    spelled.extend(spans[frame.0 as usize].clone());
+                }
+                ends.push(spelled.len());
             }
-            chain_starts.push(chain.len());
+            (chain, chain_ends) = (spelled.into(), ends.into());
         }
 
         let mut known = HashMap::new();
@@ -119,7 +125,7 @@ impl<'a> Stacks<'a> {
             *known.entry((site.function(), line, address)).or_insert(NodeId(number))
         });
         let nodes = nodes.collect();
-        Self { profile, sites, sampled, chain, chain_starts, key, nodes }
+        Self { profile, sites, sampled, chain, chain_ends, key, nodes }
     }
 
     pub fn profile(&self) -> &'a Profile {
@@ -147,8 +153,10 @@ impl<'a> Stacks<'a> {
     }
 
     /// Where a stack lies in `chain`.
+    #[inline]
     pub(super) fn span(&self, stack: StackId) -> std::ops::Range<usize> {
-        self.chain_starts[stack.0 as usize]..self.chain_starts[stack.0 as usize + 1]
+        let index = stack.0 as usize;
+        index.checked_sub(1).map_or(0, |before| self.chain_ends[before])..self.chain_ends[index]
     }
 }
 

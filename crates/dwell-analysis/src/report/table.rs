@@ -6,13 +6,14 @@
 
 use std::cmp::Reverse;
 use std::hash::Hash;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use dwell_format::offcpu::TimeKind;
 use hashbrown::HashMap;
+use rayon::prelude::*;
 
+use super::forest::Forest;
 use super::threads::{TaskNames, Thread, add_up, busiest_first, starvation};
-use super::tree::Forest;
 use super::{Cell, Site, SortKey, Stacks, View, Weight};
 use crate::Row;
 
@@ -43,8 +44,14 @@ pub struct Entry {
     pub total: Weight,
     context: u32,
     pub(super) place: u32,
-    /// Its number before ranking.
+    /// Its place in the order of [`Entry::key`].
     pub(super) number: u32,
+}
+
+impl Entry {
+    pub(super) fn key(&self) -> (u32, u32) {
+        (self.context, self.place)
+    }
 }
 
 pub struct Table<'a> {
@@ -53,10 +60,8 @@ pub struct Table<'a> {
     children: bool,
     entries: Vec<Entry>,
     total: Weight,
-    /// The rows that credit any entry.
-    counted: Vec<&'a Row>,
     /// The kept rows, by context.
-    pub(super) items: Vec<Item<'a>>,
+    pub(super) items: Vec<Item>,
     contexts: Vec<Vec<Cell<'a>>>,
     places: Vec<Vec<Cell<'a>>>,
     /// A site of each place.
@@ -66,13 +71,15 @@ pub struct Table<'a> {
     pub(super) forest: OnceLock<Forest>,
 }
 
-pub(super) struct Item<'a> {
-    pub row: &'a Row,
-    pub weight: Weight,
+#[derive(Clone, Copy)]
+pub(super) struct Item {
+    pub row: u32,
     pub context: u32,
 }
 
-const NONE: u32 = u32::MAX;
+pub(super) const NONE: u32 = u32::MAX;
+/// Fewer are not worth a thread.
+const ITEMS_AT_ONCE: usize = 4096;
 
 impl<'a> Table<'a> {
     pub fn new(stacks: &'a Stacks<'a>, view: &View, options: &TableOptions) -> Self {
@@ -82,7 +89,6 @@ impl<'a> Table<'a> {
             children: options.children,
             entries: Vec::new(),
             total: Weight::default(),
-            counted: Vec::new(),
             items: Vec::new(),
             contexts: Vec::new(),
             places: Vec::new(),
@@ -112,12 +118,12 @@ impl<'a> Table<'a> {
 
     /// The threads of the samples that credit any entry, in the order of [`super::threads`].
     pub fn threads(&self) -> Vec<Thread<'a>> {
-        busiest_first(add_up(self.stacks.profile, self.counted.iter().copied()))
+        busiest_first(add_up(self.stacks.profile, self.counted().into_iter()))
     }
 
     /// How much of the blocked time that credits any entry was runnable, if that is worth saying.
     pub fn starvation(&self) -> Option<String> {
-        starvation(self.stacks.profile, self.counted.iter().copied())
+        starvation(self.stacks.profile, self.counted().into_iter())
     }
 
     /// An entry's value for one of the table's keys.
@@ -139,14 +145,37 @@ impl<'a> Table<'a> {
 
     /// The thread that gives an entry most of its weight.
     pub fn main_thread(&self, entry: &Entry) -> Option<Thread<'a>> {
-        let mut rows = Vec::new();
-        self.credit(|number, item, _| {
-            if number == entry.number {
-                rows.push(self.items[item].row);
-            }
-        });
+        let rows = self.rows_that_credit(|context, place| (context, place) == entry.key());
         let threads = add_up(self.stacks.profile, rows.into_iter());
         threads.into_iter().max_by_key(|thread| thread.weight.period)
+    }
+
+    fn counted(&self) -> Vec<&'a Row> {
+        self.rows_that_credit(|_, _| true)
+    }
+
+    fn rows_that_credit(&self, is_meant: impl Fn(u32, u32) -> bool) -> Vec<&'a Row> {
+        let mut credits = Credits::new(self);
+        let is_credited = |item: &&Item| {
+            let mut is_found = false;
+            credits.visit(item, |place| is_found |= is_meant(item.context, place));
+            is_found
+        };
+        self.items.iter().filter(is_credited).map(|item| self.row(item)).collect()
+    }
+
+    #[inline]
+    pub(super) fn row(&self, item: &Item) -> &'a Row {
+        &self.stacks.profile.rows[item.row as usize]
+    }
+
+    #[inline]
+    pub(super) fn weight(&self, item: &Item) -> Weight {
+        Weight::of(self.stacks.profile, self.row(item))
+    }
+
+    pub(super) fn place_count(&self) -> usize {
+        self.places.len()
     }
 
     pub(super) fn sampled_place(&self, row: &Row) -> u32 {
@@ -172,67 +201,67 @@ impl<'a> Table<'a> {
             self.keys.iter().any(|key| matches!(key, SortKey::Process | SortKey::Thread));
         let names = if shows_tasks { TaskNames::new(profile, view) } else { TaskNames::default() };
         let mut numbers = Numbering::new();
-        for row in profile.rows.iter().filter(|row| view.events.contains(&row.event) && keep(row)) {
-            let cells = self.keys.iter().filter_map(|key| key.of_row(&names, row));
-            let context = numbers.number(cells);
-            self.items.push(Item { row, weight: Weight::of(profile, row), context });
+        for (number, row) in (0..).zip(&profile.rows) {
+            if view.events.contains(&row.event) && keep(row) {
+                let context = match self.items.last() {
+                    Some(last) if have_same_labels(self.row(last), row) => last.context,
+                    _ => numbers.number(self.keys.iter().filter_map(|key| key.of_row(&names, row))),
+                };
+                self.items.push(Item { row: number, context });
+            }
         }
-        self.items.sort_by_key(|item| item.context);
+        self.items.par_sort_by_key(|item| item.context);
         self.contexts = numbers.into_values();
     }
 
-    /// Calls `visit(entry number, item, place)` once for each entry that an item counts for, however
-    /// often its stack passes there. Entries are numbered as they first appear.
-    pub(super) fn credit(&self, mut visit: impl FnMut(u32, usize, u32)) {
-        // For each place, its latest entry and the latest item that was credited to it.
-        let mut latest = vec![(NONE, usize::MAX); self.places.len()];
-        let (mut entry_count, mut first_of_context, mut context) = (0, 0, NONE);
-        for (index, item) in self.items.iter().enumerate() {
-            if item.context != context {
-                (context, first_of_context) = (item.context, entry_count);
-            }
-            let mut credit_place = |place: u32| {
-                let Some((entry, credited)) = latest.get_mut(place as usize) else { return };
-                if *credited != index {
-                    if *entry == NONE || *entry < first_of_context {
-                        *entry = entry_count;
-                        entry_count += 1;
-                    }
-                    *credited = index;
-                    visit(*entry, index, place);
+    fn add_up(&mut self) {
+        let length = (self.items.len() / (2 * rayon::current_num_threads())).max(ITEMS_AT_ONCE);
+        let parts = self.items.par_chunks(length).map(|items| self.add_up_part(items));
+        let (mut entries, total) = parts.reduce(Default::default, |mut sum, part| {
+            sum.0.extend(part.0);
+            sum.0.sort_by_key(Entry::key);
+            sum.0.dedup_by(|later, kept| {
+                let is_same = later.key() == kept.key();
+                if is_same {
+                    kept.own += &later.own;
+                    kept.total += &later.total;
                 }
-            };
-            credit_place(self.sampled_place(item.row));
-            if self.children {
-                for &site in &self.stacks.chain[self.stacks.span(item.row.stack)] {
-                    credit_place(self.place_of_site[site as usize]);
-                }
-            }
-        }
+                is_same
+            });
+            sum.1 += &part.1;
+            sum
+        });
+        entries.iter_mut().zip(0..).for_each(|(entry, number)| entry.number = number);
+        (self.entries, self.total) = (entries, total);
     }
 
-    fn add_up(&mut self) {
-        let mut entries: Vec<Entry> = Vec::new();
-        let mut total = Weight::default();
-        let (mut counted, mut rows) = (usize::MAX, Vec::new());
-        self.credit(|number, index, place| {
-            let item = &self.items[index];
-            if number as usize == entries.len() {
-                let (own, total, context) = (Weight::default(), Weight::default(), item.context);
-                entries.push(Entry { own, total, context, place, number });
-            }
-            let entry = &mut entries[number as usize];
-            entry.total += &item.weight;
-            if counted != index {
-                counted = index;
-                total += &item.weight;
-                rows.push(item.row);
-                if place == self.sampled_place(item.row) {
-                    entry.own += &item.weight;
+    /// The entries of some items in the order of their keys, and the weight of those that count.
+    fn add_up_part(&self, items: &[Item]) -> (Vec<Entry>, Weight) {
+        let (mut entries, mut counted) = (Vec::<Entry>::new(), Weight::default());
+        // For each place, its entry in the latest context that has one.
+        let mut latest = vec![(NONE, 0); self.places.len()];
+        let mut credits = Credits::new(self);
+        for item @ &Item { context, .. } in items {
+            let (weight, mut is_first) = (self.weight(item), true);
+            credits.visit(item, |place| {
+                let latest = &mut latest[place as usize];
+                if latest.0 != context {
+                    *latest = (context, entries.len() as u32);
+                    let (own, total) = Default::default();
+                    entries.push(Entry { own, total, context, place, number: 0 });
                 }
-            }
-        });
-        (self.entries, self.total, self.counted) = (entries, total, rows);
+                let entry = &mut entries[latest.1 as usize];
+                entry.total += &weight;
+                if std::mem::take(&mut is_first) {
+                    counted += &weight;
+                    if place == self.sampled_place(self.row(item)) {
+                        entry.own += &weight;
+                    }
+                }
+            });
+        }
+        entries.sort_unstable_by_key(Entry::key);
+        (entries, counted)
     }
 
     fn rank(&mut self, rank: Rank) {
@@ -243,7 +272,7 @@ impl<'a> Table<'a> {
             Rank::Running => Reverse((entry.total.time(TimeKind::Running), entry.total.period)),
         };
         let mut entries = std::mem::take(&mut self.entries);
-        entries.sort_unstable_by(|a, b| {
+        entries.par_sort_unstable_by(|a, b| {
             size(a).cmp(&size(b)).then_with(|| {
                 let of_a = self.keys.iter().map(|&key| self.cell(a, key));
                 of_a.cmp(self.keys.iter().map(|&key| self.cell(b, key)))
@@ -253,18 +282,56 @@ impl<'a> Table<'a> {
     }
 }
 
+/// Finds the places that items count for.
+pub(super) struct Credits<'t, 'a> {
+    table: &'t Table<'a>,
+    /// For each place, the row that was last credited to it.
+    latest: Vec<u32>,
+}
+
+impl<'t, 'a> Credits<'t, 'a> {
+    pub fn new(table: &'t Table<'a>) -> Self {
+        Self { table, latest: vec![NONE; table.places.len()] }
+    }
+
+    /// Shows each place once, however often the stack passes there. The sampled one comes first.
+    #[inline]
+    pub fn visit(&mut self, item: &Item, mut visit: impl FnMut(u32)) {
+        let (table, row) = (self.table, self.table.row(item));
+        let mut credit = |place: u32| {
+            let Some(latest) = self.latest.get_mut(place as usize) else { return };
+            if std::mem::replace(latest, item.row) != item.row {
+                visit(place);
+            }
+        };
+        credit(table.sampled_place(row));
+        if table.children {
+            for &site in &table.stacks.chain[table.stacks.span(row.stack)] {
+                credit(table.place_of_site[site as usize]);
+            }
+        }
+    }
+}
+
+/// Whether two rows are known at a glance to differ in their stacks at most.
+fn have_same_labels(one: &Row, other: &Row) -> bool {
+    let text = |text: &Option<Arc<str>>| text.as_ref().map(|text| text.as_ptr());
+    let labels = |it: &Row| (it.pid, it.tid, it.cpu, it.state, text(&it.cgroup), text(&it.trace));
+    Arc::ptr_eq(&one.comm, &other.comm) && labels(one) == labels(other)
+}
+
 /// Gives each distinct list a number, from zero.
-pub(super) struct Numbering<T> {
+struct Numbering<T> {
     numbers: HashMap<Vec<T>, u32>,
     scratch: Vec<T>,
 }
 
 impl<T: Clone + Eq + Hash> Numbering<T> {
-    pub fn new() -> Self {
+    fn new() -> Self {
         Self { numbers: HashMap::new(), scratch: Vec::new() }
     }
 
-    pub fn number(&mut self, list: impl IntoIterator<Item = T>) -> u32 {
+    fn number(&mut self, list: impl IntoIterator<Item = T>) -> u32 {
         self.scratch.clear();
         self.scratch.extend(list);
         let next = self.numbers.len() as u32;

@@ -64,6 +64,21 @@ fn samples() -> impl Strategy<Value = Vec<Sampled>> {
     prop::collection::vec((1..4, stack, 1..100u64), 1..40)
 }
 
+/// Deep stacks that are alike but for one frame, and for how much of each end they have.
+fn deep_samples() -> impl Strategy<Value = Vec<Sampled>> {
+    let end = || prop_oneof![Just(0usize), Just(16), 0..40usize];
+    let change = (end(), end(), 0..200usize, 0..2 * FUNCTIONS, 1..100u64);
+    let parts = (prop::collection::vec(0..6u32, 200), prop::collection::vec(change, 1..6));
+    parts.prop_map(|(stack, changes)| {
+        let changed = |(inner, outer, at, frame, period)| {
+            let mut stack: Vec<u32> = stack.clone();
+            stack[at] = frame;
+            (1, stack[inner..200 - outer].to_vec(), period)
+        };
+        changes.into_iter().map(changed).collect()
+    })
+}
+
 fn names(frames: &[u32]) -> Vec<String> {
     frames.iter().map(|frame| format!("f{}", frame / 2)).collect()
 }
@@ -93,7 +108,10 @@ proptest! {
     }
 
     #[test]
-    fn a_tree_holds_every_stack_from_its_entry_on(samples in samples(), callers_first: bool) {
+    fn a_tree_holds_every_stack_from_its_entry_on(
+        samples in prop_oneof![samples(), deep_samples()],
+        callers_first: bool,
+    ) {
         let profile = profile(&samples);
         let stacks = Stacks::new(&profile, NodeKey::Function);
         let table = table(&stacks, &[SortKey::Symbol]);

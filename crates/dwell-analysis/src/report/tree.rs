@@ -4,10 +4,11 @@
 //! only the list of stacks that pass through it, and is split when someone looks beneath it.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use super::table::Numbering;
+use super::forest::{DEEP, STRIDE};
 use super::{Entry, NodeId, Table, Weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +17,17 @@ pub enum Order {
     Caller,
     /// From a function up to its callers.
     Callee,
+}
+
+impl Order {
+    /// Where in the chain a stack's site is, so many steps from its beginning.
+    #[inline]
+    pub(super) fn index(self, span: &Range<usize>, step: usize) -> usize {
+        match self {
+            Self::Callee => span.start + step,
+            Self::Caller => span.end - 1 - step,
+        }
+    }
 }
 
 /// Where the stack of a sample that hit the entry itself begins. Other stacks begin at the entry.
@@ -44,25 +56,12 @@ pub struct Branch {
     onward: Vec<Path>,
 }
 
-/// What is left of a stack: `chain[start..end]`, to be read from the end that the order gives.
+/// What is left of a stack: a part of the chain, to be read from the end that the order gives.
 #[derive(Clone, Copy)]
 struct Path {
-    bundle: u32,
     start: usize,
-    end: usize,
-}
-
-/// A table's items, less the differences that no tree shows. Stacks mostly differ in addresses
-/// alone, so there are several times fewer bundles than items.
-pub(super) struct Forest {
-    bundles: Vec<Bundle>,
-    /// The bundles of each entry, by its number.
-    members: Vec<Vec<u32>>,
-}
-
-struct Bundle {
-    first_item: usize,
-    weight: Weight,
+    length: u32,
+    bundle: u32,
 }
 
 /// A branch, as a walk meets it.
@@ -87,20 +86,17 @@ impl Branch {
 
 impl Path {
     fn len(&self) -> usize {
-        self.end - self.start
+        self.length as usize
     }
 
     fn index(&self, order: Order, step: usize) -> usize {
-        match order {
-            Order::Callee => self.start + step,
-            Order::Caller => self.end - 1 - step,
-        }
+        order.index(&(self.start..self.start + self.len()), step)
     }
 
     fn advance(&mut self, order: Order, steps: usize) {
-        match order {
-            Order::Callee => self.start += steps,
-            Order::Caller => self.end -= steps,
+        self.length -= steps as u32;
+        if order == Order::Callee {
+            self.start += steps;
         }
     }
 }
@@ -108,21 +104,21 @@ impl Path {
 impl Table<'_> {
     /// The empty branch from which an entry's tree grows.
     pub fn trunk(&self, entry: &Entry, order: Order, start: Start) -> Branch {
-        let path = |&bundle: &u32| {
-            let row = self.items[self.bundle(bundle).first_item].row;
+        let path = |(bundle, before): (u32, Option<usize>)| {
+            let row = self.bundle_row(bundle);
             let span = self.stacks.span(row.stack);
-            let mut path = Path { bundle, start: span.start, end: span.end };
+            let mut path = Path { bundle, start: span.start, length: span.len() as u32 };
             if start == Start::AtEntry || self.sampled_place(row) != entry.place {
                 let is_entry = |&step: &usize| {
                     let site = self.stacks.chain[path.index(order, step)];
                     self.place_of_site[site as usize] == entry.place
                 };
-                let before = (0..path.len()).find(is_entry).unwrap_or(0);
-                path.advance(order, before);
+                let before = before.or_else(|| (0..path.len()).find(is_entry));
+                path.advance(order, before.unwrap_or(0));
             }
             path
         };
-        let onward = self.forest().members[entry.number as usize].iter().map(path).collect();
+        let onward = self.members(entry, order).map(path).collect();
         Branch { run: Vec::new(), weight: entry.total, ending: Weight::default(), order, onward }
     }
 
@@ -130,10 +126,11 @@ impl Table<'_> {
     pub fn branches(&self, parent: &Branch, least: u64) -> Vec<Branch> {
         let order = parent.order;
         let mut groups: HashMap<NodeId, (Weight, Vec<Path>)> = HashMap::new();
-        for path in &parent.onward {
-            let (weight, paths) = groups.entry(self.node_at(path, order, 0)).or_default();
-            *weight += &self.bundle(path.bundle).weight;
-            paths.push(*path);
+        let node = |path: &Path| self.node_at(path, order, 0);
+        for alike in parent.onward.chunk_by(|one, other| node(one) == node(other)) {
+            let (weight, paths) = groups.entry(node(&alike[0])).or_default();
+            alike.iter().for_each(|path| *weight += &self.bundle_weight(path.bundle));
+            paths.extend(alike);
         }
         let heavy = groups.into_values().filter(|(weight, _)| weight.period >= least);
         let mut branches: Vec<Branch> =
@@ -168,6 +165,7 @@ impl Table<'_> {
         };
         let mut pending = Vec::new();
         fork(&trunk, 0, &mut pending);
+        drop(trunk);
         std::iter::from_fn(move || {
             let (branch, node) = pending.pop()?;
             fork(&branch, node.depth + 1, &mut pending);
@@ -175,36 +173,7 @@ impl Table<'_> {
         })
     }
 
-    fn forest(&self) -> &Forest {
-        self.forest.get_or_init(|| {
-            let mut numbers = Numbering::new();
-            let mut bundles: Vec<Bundle> = Vec::new();
-            let mut bundle_led_by = vec![None; self.items.len()];
-            for (index, item) in self.items.iter().enumerate() {
-                let sites = self.stacks.chain[self.stacks.span(item.row.stack)].iter();
-                let shown = sites.map(|&site| {
-                    pair(self.stacks.nodes[site as usize].0, self.place_of_site[site as usize])
-                });
-                let credited = pair(item.context, self.sampled_place(item.row));
-                let number = numbers.number(shown.chain([credited]));
-                match bundles.get_mut(number as usize) {
-                    Some(bundle) => bundle.weight += &item.weight,
-                    None => {
-                        bundles.push(Bundle { first_item: index, weight: item.weight });
-                        bundle_led_by[index] = Some(number);
-                    }
-                }
-            }
-            let mut members = vec![Vec::new(); self.entries().len()];
-            self.credit(|entry, item, _| members[entry as usize].extend(bundle_led_by[item]));
-            Forest { bundles, members }
-        })
-    }
-
-    fn bundle(&self, number: u32) -> &Bundle {
-        &self.forest().bundles[number as usize]
-    }
-
+    #[inline]
     fn node_at(&self, path: &Path, order: Order, step: usize) -> NodeId {
         self.stacks.nodes[self.stacks.chain[path.index(order, step)] as usize]
     }
@@ -217,21 +186,34 @@ impl Table<'_> {
         for path in &paths[1..] {
             let reach = run.len().min(path.len());
             let parts = |&step: &usize| self.node_at(path, order, step) != run[step];
-            run.truncate((1..reach).find(parts).unwrap_or(reach));
+            let alike = self.known_alike(&first, path, reach, order);
+            let parting = (1..alike.start).chain(alike.end..reach).find(parts);
+            run.truncate(parting.unwrap_or(reach));
         }
         let mut ending = Weight::default();
         paths.retain_mut(|path| {
             path.advance(order, run.len());
             if path.len() == 0 {
-                ending += &self.bundle(path.bundle).weight;
+                ending += &self.bundle_weight(path.bundle);
             }
             path.len() > 0
         });
         Branch { run, weight, ending, order, onward: paths }
     }
-}
 
-/// One word, since a list of words is hashed in one go.
-fn pair(high: u32, low: u32) -> u64 {
-    u64::from(high) << 32 | u64::from(low)
+    /// Some of the first `reach` steps of two paths, on which their digests show that they agree.
+    #[inline]
+    fn known_alike(&self, one: &Path, other: &Path, reach: usize, order: Order) -> Range<usize> {
+        if reach < DEEP {
+            return 1..1;
+        }
+        let [(ours, start), (theirs, their_start)] = [one, other].map(|path| {
+            let passed = self.stacks.span(self.bundle_row(path.bundle).stack).len() - path.len();
+            let digests = &self.digests(path.bundle, order)[passed.div_ceil(STRIDE)..];
+            (digests, passed.next_multiple_of(STRIDE) - passed)
+        });
+        let strides = if start == their_start { (reach - start) / STRIDE } else { 0 };
+        let alike = ours[..strides].iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs);
+        start..start + alike.count() * STRIDE
+    }
 }

@@ -16,6 +16,7 @@ pub struct Weight {
 }
 
 impl Weight {
+    #[inline]
     pub(super) fn of(profile: &Profile, row: &Row) -> Self {
         let mut times = [0; 3];
         if let Some(kind) = profile.events[row.event].time {
@@ -30,7 +31,17 @@ impl Weight {
     }
 }
 
+impl std::iter::Sum for Weight {
+    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
+        weights.fold(Self::default(), |mut sum, weight| {
+            sum += &weight;
+            sum
+        })
+    }
+}
+
 impl AddAssign<&Weight> for Weight {
+    #[inline]
     fn add_assign(&mut self, other: &Weight) {
         self.samples = self.samples.saturating_add(other.samples);
         self.period = self.period.saturating_add(other.period);

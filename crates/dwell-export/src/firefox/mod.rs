@@ -59,6 +59,8 @@ pub struct Timelines<'a> {
     stacks: Stacks,
     /// By the address of the frames, which the entry keeps from being reused.
     known_stacks: HashMap<usize, (Frames, Option<u32>)>,
+    /// Likewise, the places of each frame.
+    known_frames: HashMap<usize, (Arc<Frame>, Vec<u32>)>,
     /// By process, then thread.
     threads: BTreeMap<(Id, Id), Thread>,
     lives: Lives,
@@ -80,6 +82,7 @@ impl<'a> Timelines<'a> {
             is_cpu_time: view.events.iter().all(is_running),
             stacks: Stacks::default(),
             known_stacks: HashMap::new(),
+            known_frames: HashMap::new(),
             threads: BTreeMap::new(),
             lives: Lives::default(),
             windows: session.windows().clone(),
@@ -154,8 +157,15 @@ impl<'a> Timelines<'a> {
         if self.known_stacks.len() == samples::REMEMBERED {
             self.known_stacks.clear();
         }
+        if self.known_frames.len() >= samples::REMEMBERED {
+            self.known_frames.clear();
+        }
         let entry = self.known_stacks.entry(frames.as_ptr().addr()).or_insert_with(|| {
-            let add = |callers, frame: &Arc<Frame>| self.stacks.with_frame(callers, frame);
+            let add = |callers, frame: &Arc<Frame>| {
+                let known = self.known_frames.entry(Arc::as_ptr(frame).addr());
+                let known = known.or_insert_with(|| (frame.clone(), self.stacks.places_of(frame)));
+                self.stacks.with_places(callers, &known.1)
+            };
             (frames.clone(), frames.iter().rev().fold(None, add))
         });
         entry.1

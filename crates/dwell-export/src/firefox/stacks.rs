@@ -54,12 +54,22 @@ impl Stacks {
     }
 
     /// `callers` with the functions of `frame` added.
-    pub fn with_frame(&mut self, mut callers: Option<u32>, frame: &Frame) -> Option<u32> {
+    pub fn with_frame(&mut self, callers: Option<u32>, frame: &Frame) -> Option<u32> {
+        let places = self.places_of(frame);
+        self.with_places(callers, &places)
+    }
+
+    pub fn with_places(&mut self, callers: Option<u32>, places: &[u32]) -> Option<u32> {
+        places.iter().fold(callers, |callers, &place| Some(self.stacks.index((callers, place))))
+    }
+
+    /// Outermost first.
+    pub fn places_of(&mut self, frame: &Frame) -> Vec<u32> {
         let library_name = self.text(&frame.dso.short_name);
         let library = self.libraries.index((frame.dso.clone(), library_name));
         let category = if frame.is_kernel { Category::Kernel } else { Category::User };
         let lines = frame.inlined.iter().map(|inlined| &inlined.line).chain([&frame.line]);
-        let mut symbol = None;
+        let (mut symbol, mut places) = (None, Vec::new());
         for ((name, line), inline_depth) in frame_labels(frame).rev().zip(lines.rev()).zip(0..) {
             let name = self.text(&name);
             if inline_depth == 0 && !frame.inlined.is_empty() {
@@ -69,10 +79,15 @@ impl Stacks {
             let source = file.map(|file| self.sources.index(file));
             let function = self.functions.index(Function { name, library: Some(library), source });
             let line = line.as_ref().map(|line| line.line);
-            let place = self.places.index(Place { function, category, line, inline_depth, symbol });
-            callers = Some(self.stacks.index((callers, place)));
+            places.push(self.places.index(Place {
+                function,
+                category,
+                line,
+                inline_depth,
+                symbol,
+            }));
         }
-        callers
+        places
     }
 
     /// `callers` with a frame added that is no code. Its category colours the timeline.

@@ -9,6 +9,8 @@ use crate::table::Table;
 
 /// With the still picture, this keeps a file under 5 MB.
 const BUDGET: usize = 3_500_000;
+/// No more can fit, since each takes 20 bytes or more.
+pub const MOST_NODES: usize = BUDGET / 20 + 1;
 
 /// `nodes` is a flat list in drawing order. Each node is its label, depth, shade, distance from its
 /// parent's start, width and own width, followed by one number for each of `parts`.
@@ -59,7 +61,7 @@ pub fn json(graph: &Graph<'_>) -> String {
         "palette": graph.scheme.palette().iter().map(|(colour, _)| colour).collect::<Vec<_>>(),
         "unit": if graph.view.is_time { None } else { Some(&graph.view.name) },
         "downward": graph.options.reverse,
-        "omitted": drawable.count() - kept.len(),
+        "omitted": drawable.count() - kept.len() + tree.omitted,
         "parts": parts,
         "labels": labels.collect::<Vec<_>>(),
         "nodes": nodes,

@@ -6,6 +6,7 @@
 mod colours;
 mod data;
 mod still;
+mod thin;
 mod tree;
 
 use std::io::{self, Write};
@@ -32,6 +33,8 @@ pub struct Options<'a> {
     pub drift: f64,
     /// What was lost or cut, printed under the title.
     pub notes: &'a [String],
+    /// For tests: spare memory as if the profile were huge.
+    pub is_cramped: bool,
 }
 
 pub fn write(input: Input<'_>, options: &Options<'_>, out: &mut dyn Write) -> io::Result<()> {
@@ -97,6 +100,9 @@ impl Graph<'_> {
         let total = self.tree.total();
         let mut used = vec![self.scheme == Scheme::Change; self.scheme.palette().len()];
         self.tree.nodes.iter().for_each(|node| used[self.shade(node)] = true);
+        if self.scheme == Scheme::Code {
+            self.tree.omitted_kinds.iter().for_each(|&kind| used[kind as usize] = true);
+        }
         let entries = self.scheme.palette().iter().enumerate();
         entries
             .filter_map(|(index, &(colour, meaning))| match self.scheme {

@@ -1,13 +1,16 @@
 //! Stacks merged into a tree of named frames, in drawing order.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use dwell_analysis::brief::without_count;
 use dwell_analysis::compare::{Amount, Judge, Verdict, function_identities};
 use dwell_analysis::report::frame_labels;
-use dwell_analysis::{Frame, State};
+use dwell_analysis::{Frame, Row, State};
 
 use super::colours::Scheme;
+use super::data::MOST_NODES;
+use super::thin::Paths;
 use super::{Input, Options};
 use crate::table::Table;
 
@@ -17,6 +20,8 @@ pub const NOW: usize = 1;
 /// The last part of a wall view. Recordings that do not tell it from blocked time have none.
 pub const RUNNABLE: usize = 3;
 const PARTS: usize = 4;
+/// With more frames than this in all stacks, it pays to look for the thin ones first.
+const MANY_FRAMES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Default)]
 pub struct Weights {
@@ -71,6 +76,9 @@ pub struct Node {
 pub struct Tree<'a> {
     /// Each node is followed by its descendants. The first is the root.
     pub nodes: Vec<Node>,
+    /// The nodes that were too thin to be made: how many have any width, and of which kinds they are.
+    pub omitted: usize,
+    pub omitted_kinds: BTreeSet<Kind>,
     labels: Table<Label<'a>>,
 }
 
@@ -129,6 +137,8 @@ struct Builder<'a, 'o> {
     own: Vec<[u64; PARTS]>,
     /// The same for [`BASE`] and [`NOW`], as a judge needs it. Empty except in a comparison.
     amounts: Vec<[Amount; 2]>,
+    omitted: usize,
+    omitted_kinds: BTreeSet<Kind>,
 }
 
 impl<'a, 'o> Builder<'a, 'o> {
@@ -136,7 +146,17 @@ impl<'a, 'o> Builder<'a, 'o> {
         let (mut labels, mut links) = (Table::default(), Table::default());
         let all = labels.index(Label { name: "all".into(), binary: "", kind: Kind::Thread });
         links.index((u32::MAX, all));
-        Self { scheme, options, labels, links, own: vec![[0; PARTS]], amounts: Vec::new() }
+        let (amounts, omitted, omitted_kinds) = Default::default();
+        Self {
+            scheme,
+            options,
+            labels,
+            links,
+            own: vec![[0; PARTS]],
+            amounts,
+            omitted,
+            omitted_kinds,
+        }
     }
 
     fn add(&mut self, input: Input<'a>, part_of: impl Fn(Option<State>) -> usize) {
@@ -145,7 +165,17 @@ impl<'a, 'o> Builder<'a, 'o> {
         let (mut path, compares) = (Vec::new(), self.scheme == Scheme::Change);
         // Neighbouring rows often start alike, and then they need no look-ups for that part.
         let mut previous: Vec<(u32, u32)> = Vec::new();
-        for row in profile.rows.iter().filter(|row| view.events.contains(&row.event)) {
+        let rows = || profile.rows.iter().filter(|row| view.events.contains(&row.event));
+        let mut lengths = Vec::new();
+        let frame_count: usize = rows().map(|row| profile.stack(row.stack).len()).sum();
+        // A verdict depends on every node beneath it, so a comparison needs them all.
+        if !compares && (frame_count > MANY_FRAMES || self.options.is_cramped) {
+            let paths = Paths { profile, frames: &frames, reverse: self.options.reverse };
+            let cuts = paths.cut(rows().map(|row| (row, self.thread_label(row))), MOST_NODES);
+            (lengths, self.omitted) = (cuts.lengths, cuts.omitted);
+        }
+        let mut is_cut_off = Vec::new();
+        for (number, row) in rows().enumerate() {
             path.clear();
             for frame in profile.stack(row.stack) {
                 path.extend(&frames[frame.0 as usize]);
@@ -156,13 +186,14 @@ impl<'a, 'o> Builder<'a, 'o> {
                     |label: u32| self.labels.values()[label as usize].name.starts_with('[');
                 path.dedup_by(|one, other| one == other && is_unnamed(*one));
             }
-            if !self.options.merge_threads {
-                let name =
-                    Cow::Borrowed(if compares { without_count(&row.comm) } else { &row.comm });
-                path.push(self.labels.index(Label { name, binary: "", kind: Kind::Thread }));
-            }
+            path.extend(self.thread_label(row));
             if !self.options.reverse {
                 path.reverse();
+            }
+            if let Some(&length) = lengths.get(number) {
+                is_cut_off.resize(self.labels.values().len(), false);
+                let rest = path.len().min(length as usize)..;
+                path.drain(rest).for_each(|label| is_cut_off[label as usize] = true);
             }
             let shared = path.iter().zip(&previous).take_while(|(a, (b, _))| *a == b).count();
             previous.truncate(shared);
@@ -179,6 +210,15 @@ impl<'a, 'o> Builder<'a, 'o> {
                 self.amounts[node as usize][part_of(row.state)].add(Amount::of(row));
             }
         }
+        let labels = self.labels.values().iter().zip(is_cut_off);
+        self.omitted_kinds.extend(labels.filter(|it| it.1).map(|(label, _)| label.kind));
+    }
+
+    fn thread_label(&mut self, row: &'a Row) -> Option<u32> {
+        let compares = self.scheme == Scheme::Change;
+        let name = Cow::Borrowed(if compares { without_count(&row.comm) } else { &row.comm });
+        let label = Label { name, binary: "", kind: Kind::Thread };
+        (!self.options.merge_threads).then(|| self.labels.index(label))
     }
 
     /// Innermost first.
@@ -274,6 +314,7 @@ impl<'a, 'o> Builder<'a, 'o> {
             }
             pending[first..].reverse();
         }
-        Tree { nodes, labels: self.labels }
+        let Self { labels, omitted, omitted_kinds, .. } = self;
+        Tree { nodes, omitted, omitted_kinds, labels }
     }
 }

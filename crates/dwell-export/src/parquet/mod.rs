@@ -1,27 +1,27 @@
 //! A Parquet table with a row for each sample, and another for the runnable part of a wait.
 
+mod group;
 mod wakers;
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use dwell_analysis::causes::{self, Timeline};
 use dwell_analysis::report::{View, frame_labels};
 use dwell_analysis::{Session, State, Waited};
-use dwell_format::Event;
-use hashbrown::HashMap;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::data_type::{ByteArray, ByteArrayType, DataType, Int32Type, Int64Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::ColumnPath;
 
 use crate::origin::Origin;
 use crate::samples::{self, Sample, Seen};
-use crate::values::signed;
+use group::{Encoded, Layout};
 
 /// Signed integers and microseconds, since Spark reads neither unsigned ones nor nanosecond
 /// timestamps as such. Files of many releases are read as one table: never change a
@@ -61,11 +61,11 @@ pub enum Columns {
 }
 
 const ROWS_IN_GROUP: usize = 128 * 1024;
-/// The writer keeps a page's levels in memory, so stacks are handed over a few at a time.
-const STACKS_AT_ONCE: usize = 256;
+/// Each group that is being encoded takes some 30 MB.
+const MOST_GROUPS_AT_ONCE: usize = 32;
 
 /// The functions at one frame, innermost first.
-type Names = Vec<ByteArray>;
+type Names = Vec<String>;
 
 /// Writes the samples of the events in `views`, in time order.
 pub fn write<E: From<dwell_analysis::Error> + From<causes::Error> + From<io::Error> + Send>(
@@ -74,7 +74,7 @@ pub fn write<E: From<dwell_analysis::Error> + From<causes::Error> + From<io::Err
     columns: Columns,
     out: &mut (dyn Write + Send),
 ) -> Result<(), E> {
-    let origin = Origin::of(session);
+    let origins = session.inputs().iter().map(|input| Origin::of_input(input, session)).collect();
     let events = session.header().events.to_vec();
     let version = match columns {
         Columns::Plain => 1,
@@ -82,7 +82,11 @@ pub fn write<E: From<dwell_analysis::Error> + From<causes::Error> + From<io::Err
         Columns::Wakers(_) => 3,
     };
     let file = open(out, version).map_err(into_io)?;
-    let mut table = Table { file, origin, events, version, rows: Vec::new(), wakers: Vec::new() };
+    let (schema, properties) = (file.schema_descr().clone(), file.properties().clone());
+    let layout = Arc::new(Layout { schema, properties, origins, events, version });
+    let jobs = session.options().jobs.min(MOST_GROUPS_AT_ONCE);
+    let (rows, wakers, encoding) = Default::default();
+    let mut table = Table { file, layout, rows, wakers, encoding, jobs };
     let has_own_waits = matches!(columns, Columns::Wakers(_));
     samples::for_each(session, views, names, |seen| {
         if let Seen::Sample(sample) = seen
@@ -104,12 +108,13 @@ pub fn write<E: From<dwell_analysis::Error> + From<causes::Error> + From<io::Err
     if !table.rows.is_empty() {
         table.write_group().map_err(into_io)?;
     }
+    table.append_all_but(0).map_err(into_io)?;
     table.file.close().map_err(into_io)?;
     Ok(())
 }
 
 fn names(frame: &dwell_analysis::Frame) -> Names {
-    frame_labels(frame).map(|name| ByteArray::from(&*name)).collect()
+    frame_labels(frame).map(String::from).collect()
 }
 
 fn open<W: Write + Send>(out: W, version: usize) -> Result<SerializedFileWriter<W>, ParquetError> {
@@ -141,12 +146,13 @@ fn into_io(error: ParquetError) -> io::Error {
 
 struct Table<W: Write + Send> {
     file: SerializedFileWriter<W>,
-    origin: Origin,
-    events: Vec<Event>,
-    version: usize,
+    layout: Arc<Layout>,
     rows: Vec<Sample<Names>>,
     /// For each row.
     wakers: Vec<Option<wakers::Waker>>,
+    /// The groups before those, oldest first.
+    encoding: VecDeque<JoinHandle<Result<Encoded, ParquetError>>>,
+    jobs: usize,
 }
 
 impl<W: Write + Send> Table<W> {
@@ -179,88 +185,29 @@ impl<W: Write + Send> Table<W> {
     }
 
     fn write_group(&mut self) -> Result<(), ParquetError> {
-        let Self { file, origin, events, version, rows, wakers } = self;
-        let (rows, wakers) = (std::mem::take(rows), std::mem::take(wakers));
-        let mut group = Group { writer: file.next_row_group()?, rows: &rows };
-        group.text(|_| origin.host.as_deref())?;
-        group.column::<Int64Type>(|row| Some(origin.wall_time(row.time?)?.div_euclid(1000)))?;
-        group.column::<Int64Type>(|row| row.time.map(signed))?;
-        group.text(|row| Some(&events[row.event].name))?;
-        group.column::<Int64Type>(|row| Some(signed(row.period)))?;
-        group.text(|row| row.state.map(State::name))?;
-        group.column::<Int32Type>(|row| Some(row.pid))?;
-        group.column::<Int32Type>(|row| Some(row.tid))?;
-        group.text(|row| Some(&row.comm))?;
-        group.column::<Int32Type>(|row| row.cpu?.try_into().ok())?;
-        group.text(|row| row.cgroup.as_deref())?;
-        group.stacks(&rows.iter().map(|row| &*row.stack).collect::<Vec<_>>())?;
-        if *version >= 2 {
-            group.column::<Int64Type>(|row| row.waited?.waits.map(signed))?;
-            group.column::<Int64Type>(|row| {
-                // A sum that does not count its waits does not say when they began either.
-                let wait = row.waited.filter(|wait| wait.waits.is_some() && row.time.is_some())?;
-                Some(signed(wait.begin))
-            })?;
+        let (rows, wakers) = (std::mem::take(&mut self.rows), std::mem::take(&mut self.wakers));
+        let layout = self.layout.clone();
+        let encode = move || layout.encode(&rows, &wakers);
+        if self.jobs == 1 {
+            return self.append(encode()?);
         }
-        if *version >= 3 {
-            let (mut names, mut tids) = (wakers.iter(), wakers.iter());
-            group.text(|_| Some(&*names.next()?.as_ref()?.name))?;
-            group.column::<Int32Type>(|_| tids.next()?.as_ref()?.tid)?;
-            let stacks = wakers.iter().map(|waker| waker.as_ref().map_or(&[][..], |it| &it.stack));
-            group.stacks(&stacks.collect::<Vec<_>>())?;
-        }
-        group.writer.close()?;
+        self.append_all_but(self.jobs - 1)?;
+        self.encoding.push_back(std::thread::Builder::new().spawn(encode)?);
         Ok(())
     }
-}
 
-/// Writes the columns of a row group, which must come in the schema's order.
-struct Group<'a, W: Write + Send> {
-    writer: SerializedRowGroupWriter<'a, W>,
-    rows: &'a [Sample<Names>],
-}
-
-impl<'a, W: Write + Send> Group<'a, W> {
-    fn column<T: DataType>(
-        &mut self,
-        value: impl FnMut(&'a Sample<Names>) -> Option<T::T>,
-    ) -> Result<(), ParquetError> {
-        let (mut values, mut present) = (Vec::new(), Vec::new());
-        for value in self.rows.iter().map(value) {
-            present.push(i16::from(value.is_some()));
-            values.extend(value);
+    fn append_all_but(&mut self, count: usize) -> Result<(), ParquetError> {
+        while self.encoding.len() > count
+            && let Some(oldest) = self.encoding.pop_front()
+        {
+            self.append(oldest.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)?;
         }
-        let mut column = self.writer.next_column()?.expect("a column of the schema");
-        column.typed::<T>().write_batch(&values, Some(&present), None)?;
-        column.close()
+        Ok(())
     }
 
-    fn text(
-        &mut self,
-        mut value: impl FnMut(&'a Sample<Names>) -> Option<&'a str>,
-    ) -> Result<(), ParquetError> {
-        let mut shared: HashMap<&str, ByteArray> = HashMap::new();
-        self.column::<ByteArrayType>(|row| {
-            Some(shared.entry(value(row)?).or_insert_with_key(|&text| text.into()).clone())
-        })
-    }
-
-    fn stacks(&mut self, stacks: &[&[Arc<Names>]]) -> Result<(), ParquetError> {
-        let mut column = self.writer.next_column()?.expect("a column of the schema");
-        for stacks in stacks.chunks(STACKS_AT_ONCE) {
-            let (mut names, mut present, mut continues) = (Vec::new(), Vec::new(), Vec::new());
-            for stack in stacks {
-                let before = names.len();
-                stack.iter().for_each(|frame| names.extend_from_slice(frame));
-                // An empty list still takes one level.
-                let levels = present.len() + (names.len() - before).max(1);
-                present.resize(levels, i16::from(names.len() > before));
-                continues.push(0);
-                continues.resize(levels, 1);
-            }
-            let writer = column.typed::<ByteArrayType>();
-            writer.write_batch(&names, Some(&present), Some(&continues))?;
-        }
-        column.close()
+    fn append(&mut self, columns: Encoded) -> Result<(), ParquetError> {
+        let mut group = self.file.next_row_group()?;
+        columns.into_iter().try_for_each(|(bytes, facts)| group.append_column(&bytes, facts))?;
+        group.close().map(drop)
     }
 }

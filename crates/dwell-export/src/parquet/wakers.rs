@@ -48,6 +48,8 @@ pub fn for_each(
             let woken = if wait.is_sleep() { wait.woken.clamp(begin, end) } else { end };
             let (runnable, waits) = (end - woken, Some(1));
             let sample = Sample {
+                // A timeline has one machine and one clock.
+                input: 0,
                 event,
                 time: Some(end),
                 period: duration,

@@ -1,5 +1,6 @@
 //! Runs of whole records, in buffers that are used again.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use crate::Error;
@@ -19,9 +20,9 @@ impl Pool {
         spare.unwrap_or_else(|| vec![0; BUFFER_SIZE])
     }
 
-    /// A block of the first `length` bytes of a buffer from [`Pool::take`].
-    pub fn block(&self, buffer: Vec<u8>, length: usize, place: Place) -> Block {
-        Block { buffer, length, place, pool: Some(self.clone()) }
+    /// A block of a part of a buffer from [`Pool::take`].
+    pub fn block(&self, buffer: Vec<u8>, records: Range<usize>, place: Place) -> Block {
+        Block { buffer, records, place, pool: Some(self.clone()) }
     }
 }
 
@@ -39,23 +40,23 @@ pub struct Place {
 #[derive(Debug)]
 pub struct Block {
     buffer: Vec<u8>,
-    length: usize,
+    records: Range<usize>,
     place: Place,
     pool: Option<Pool>,
 }
 
 impl Block {
     pub fn new(records: Vec<u8>, place: Place) -> Self {
-        Self { length: records.len(), buffer: records, place, pool: None }
+        Self { records: 0..records.len(), buffer: records, place, pool: None }
     }
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.buffer[..self.length]
+        &self.buffer[self.records.clone()]
     }
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.buffer[..self.length]
+        &mut self.buffer[self.records.clone()]
     }
 
     /// The memory that it holds.

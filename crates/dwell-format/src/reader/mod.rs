@@ -7,6 +7,7 @@ mod file;
 mod head;
 mod inflate;
 mod pipe;
+mod spans;
 mod stream;
 mod window;
 
@@ -20,6 +21,7 @@ use block::{BUFFER_SIZE, Pool};
 pub use block::{Block, Place};
 use head::Head;
 pub(crate) use pipe::EVENT_UPDATE_NAME;
+pub use spans::SPAN_BYTES;
 use stream::{Shape, Stream};
 use window::{Source, Window};
 
@@ -155,6 +157,12 @@ impl Reader {
         })
     }
 
+    /// Whether `file` starts as a recording does.
+    pub fn has_magic(file: &File) -> bool {
+        let mut word = [0; 8];
+        window::read_at(file, &mut word, 0).is_ok() && is_magic(u64::from_ne_bytes(word))
+    }
+
     pub fn header(&self) -> &Arc<Header> {
         &self.header
     }
@@ -227,7 +235,7 @@ impl Storage {
     pub fn reread(&self, place: Place, length: usize) -> Result<Block> {
         let is_large = (BUFFER_SIZE / 2..=BUFFER_SIZE).contains(&length);
         let mut block = if is_large {
-            self.pool.block(self.pool.take(), length, place)
+            self.pool.block(self.pool.take(), 0..length, place)
         } else {
             Block::new(vec![0; length], place)
         };
@@ -254,6 +262,10 @@ impl Storage {
     }
 }
 
+fn is_magic(word: u64) -> bool {
+    [word, word.swap_bytes()].iter().any(|word| [MAGIC, OLD_MAGIC].contains(word))
+}
+
 /// Whether the byte order is the other one, and the header's size.
 fn read_magic(window: &mut Window) -> Result<(bool, u64)> {
     window.ensure(PIPE_HEADER_SIZE)?;
@@ -261,7 +273,7 @@ fn read_magic(window: &mut Window) -> Result<(bool, u64)> {
     let word = |at: usize| Cursor::new(bytes.get(at..).unwrap_or_default()).u64();
     let magic =
         word(0).map_err(|_| if bytes.is_empty() { Error::Empty } else { Error::Foreign })?;
-    if ![magic, magic.swap_bytes()].iter().any(|magic| [MAGIC, OLD_MAGIC].contains(magic)) {
+    if !is_magic(magic) {
         return Err(Error::Foreign);
     }
     let size = word(8).map_err(|_| Error::damaged(8, "the file ends before its header does"))?;

@@ -58,7 +58,7 @@ fn run_length(bytes: &[u8], swapped: bool, is_wanted: impl Fn(u32) -> bool) -> u
     length
 }
 
-fn is_ordinary(kind: u32) -> bool {
+pub(super) fn is_ordinary(kind: u32) -> bool {
     !matches!(kind, 0 | kind::TRACING_DATA | kind::AUXTRACE | kind::COMPRESSED | kind::COMPRESSED2)
 }
 
@@ -89,6 +89,12 @@ impl Stream {
                 self.ready.push_back(Err(error));
             }
         }
+    }
+
+    /// Whether all that was read has been given out, and there may be more.
+    pub fn is_between_records(&self) -> bool {
+        let is_inflating = self.inflater.offset.is_some() || !self.carried.is_empty();
+        self.ready.is_empty() && !is_inflating && !self.has_ended
     }
 
     /// Brings the next record into the window, and gives its kind and size. `None` at the end.

@@ -50,6 +50,12 @@ impl Window {
         self.offset += length as u64;
     }
 
+    /// Moves on in a file, without reading what lies between.
+    pub fn skip(&mut self, length: u64) {
+        (self.start, self.end) = (0, 0);
+        self.offset += length;
+    }
+
     /// Reads more. `false` at the end of the input.
     pub fn fill(&mut self) -> Result<bool> {
         self.buffer.copy_within(self.start..self.end, 0);
@@ -108,12 +114,12 @@ impl Window {
         fresh[..self.end - length].copy_from_slice(&self.buffer[length..self.end]);
         self.end -= length;
         self.offset += length as u64;
-        self.pool.block(std::mem::replace(&mut self.buffer, fresh), length, place)
+        self.pool.block(std::mem::replace(&mut self.buffer, fresh), 0..length, place)
     }
 }
 
 impl Drop for Window {
     fn drop(&mut self) {
-        drop(self.pool.block(std::mem::take(&mut self.buffer), 0, Place::default()));
+        drop(self.pool.block(std::mem::take(&mut self.buffer), 0..0, Place::default()));
     }
 }

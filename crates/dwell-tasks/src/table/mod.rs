@@ -78,6 +78,13 @@ impl Tasks {
         Self { origins, kept_exits, ..Self::new(library, false) }
     }
 
+    /// The table for reading another recording, whose images and versions are told from this one's.
+    pub fn successor(&self, library: Arc<Library>, keeps_every_thread: bool) -> Self {
+        let mut next = Self::new(library, keeps_every_thread);
+        (next.counter, next.catalog.count) = (self.counter, self.catalog.count);
+        next
+    }
+
     pub fn space(&self, pid: i32) -> &Arc<Space> {
         self.processes.get(&pid).map_or(&self.empty, |process| &process.space)
     }

@@ -28,7 +28,7 @@ impl OutputFile {
     /// Refuses the recording itself, and any other existing file unless `replace` is set.
     pub fn create(path: &Path, session: &Session, replace: bool) -> anyhow::Result<Self> {
         if path != Path::new("-") {
-            super::data::check_output(path, session.path(), session.header(), replace)?;
+            super::data::check_output(path, session, replace)?;
         }
         Self::unchecked(path)
     }

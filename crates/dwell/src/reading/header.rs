@@ -1,9 +1,14 @@
 //! What a recording says about itself, in the words of perf's `--header`.
 
+use dwell_analysis::Session;
 use dwell_format::features::bit;
 use dwell_format::{Event, Header, offcpu};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+
+pub fn describe_all(session: &Session) -> String {
+    session.inputs().iter().map(|input| describe(&input.header)).collect()
+}
 
 /// Comment lines, with none for what the recording does not say.
 pub fn describe(header: &Header) -> String {

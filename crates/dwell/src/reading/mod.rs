@@ -10,12 +10,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
-use dwell_analysis::{Filter, Options, Places, Session, Times};
-pub use input::InputArgs;
+use dwell_analysis::{Filter, Options, Places, Session, Stopwatch, Times};
+pub use input::{InputArgs, several_inputs};
 pub use progress::ProgressLine;
 
 /// Set by tests, to make every buffer of the pipeline as small as it can be.
 const CRAMPED_VARIABLE: &str = "DWELL_TEST_CRAMPED";
+/// Set by the benchmark, to be told how much of the CPU time was serial.
+const STOPWATCH_VARIABLE: &str = "DWELL_TEST_SERIAL";
 const MAX_JOBS: i64 = 1024;
 
 #[derive(clap::Args, Clone)]
@@ -92,6 +94,7 @@ impl NameArgs {
             lists_searches: self.verbose > 0,
             ..dwell_symbols::Options::from_environment()
         };
+        let stopwatch = std::env::var_os(STOPWATCH_VARIABLE).map(|_| Stopwatch::started());
         let options = Options {
             jobs: self.jobs.map_or(0, usize::from),
             inlines: !self.no_inline,
@@ -100,6 +103,7 @@ impl NameArgs {
             symbols,
             skips_teardown: true,
             is_cramped: std::env::var_os(CRAMPED_VARIABLE).is_some(),
+            stopwatch: Arc::new(stopwatch.unwrap_or_default()),
             ..Options::default()
         };
         with_progress(options)
@@ -141,12 +145,16 @@ pub fn with_progress(mut options: Options) -> Options {
 }
 
 pub fn open(path: &Path, options: Options) -> anyhow::Result<Session> {
+    open_all(&[path.to_owned()], options)
+}
+
+fn open_all(paths: &[PathBuf], options: Options) -> anyhow::Result<Session> {
     if options.jobs > 0 {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(options.jobs);
         // This fails only for a command's second recording, which has the same flags.
         let _ = if options.jobs == 1 { pool.use_current_thread() } else { pool }.build_global();
     }
-    Ok(Session::open(path, options)?)
+    Ok(Session::open_all(paths, options)?)
 }
 
 /// After a pass: says what was lost, cut or guessed.
@@ -156,7 +164,13 @@ pub fn finish(session: &Session) {
     let Filter { times, cpus, tids, .. } = &session.options().filter;
     let has_read_all = *times == Times::All && cpus.is_empty() && tids.is_empty();
     if has_read_all && session.summary().sample_count() == 0 {
-        crate::notice(format_args!("{} has no samples", session.path().display()));
+        match session.inputs() {
+            [only] => crate::notice(format_args!("{} has no samples", only.path.display())),
+            _ => crate::notice("none of the files has samples"),
+        }
+    }
+    if let Some((serial, all)) = session.options().stopwatch.read() {
+        crate::notice(format_args!("serial: {} of {} ns", serial.as_nanos(), all.as_nanos()));
     }
 }
 

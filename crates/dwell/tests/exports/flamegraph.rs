@@ -129,6 +129,21 @@ fn a_huge_tree_loses_its_thinnest_frames_and_says_so() {
 }
 
 #[test]
+fn cutting_thin_frames_early_changes_nothing() {
+    let mut fixture = Fixture::new("alpha");
+    for index in 0..2000 {
+        let name = |depth: u64| format!("f{}", (index >> depth.min(6)) % (2 + depth % 50));
+        let stack: Vec<_> = (0..100 + index % 20).map(name).collect();
+        fixture.sample(CLOCK, MS + index, SERVER, &stack, index % 97);
+    }
+    let scratch = fixture.recording.save();
+    let draw = |way: &str| scratch.sh(&format!("{way} dwell flamegraph -o -")).succeeds().stdout;
+    let svg = draw("");
+    assert!(Graph::parse(&svg).data["omitted"].as_u64().unwrap() > 50_000);
+    assert!(svg == draw("DWELL_TEST_CRAMPED=1"));
+}
+
+#[test]
 fn a_loss_is_written_in_the_picture() {
     let mut fixture = Fixture::server("alpha");
     let lost = dwell_format::record::Body::Lost { id: 1, count: 5 };

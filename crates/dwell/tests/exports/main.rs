@@ -13,5 +13,6 @@ mod notes;
 mod parquet;
 mod pprof;
 mod runnable;
+mod series;
 mod servers;
 mod windows;

@@ -7,6 +7,7 @@ mod damage;
 mod fields;
 mod filters;
 mod order;
+mod spans;
 mod versions;
 mod with_perf;
 

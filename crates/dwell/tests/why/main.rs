@@ -4,6 +4,7 @@ mod elsewhere;
 mod findings;
 mod folded;
 mod path;
+mod series;
 mod story;
 mod timed;
 mod waits;

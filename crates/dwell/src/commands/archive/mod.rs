@@ -46,17 +46,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn pack(mut args: Args) -> anyhow::Result<()> {
-    args.input.input = args.input.input.or(args.recording);
-    let recording = args.input.path()?;
-    let target = args.output.unwrap_or_else(|| default_name(&recording));
+fn pack(args: Args) -> anyhow::Result<()> {
+    let input = args.recording.map_or_else(|| args.input.clone(), |path| args.input.with(path));
     let symbols = dwell_symbols::Options {
         symfs: args.symfs,
         kallsyms: args.kallsyms,
         ..dwell_symbols::Options::from_environment()
     };
     let options = reading::with_progress(Options { symbols, ..Options::default() });
-    let mut session = reading::open(&recording, options)?;
+    let mut session = input.open(options)?;
+    let [library] = &session.libraries().to_vec()[..] else {
+        bail!(
+            "an archive serves one run of the recorder, and these files are of several; pack each"
+        )
+    };
+    let target = args.output.unwrap_or_else(|| default_name(session.path()));
     let cannot_write = || format!("cannot write {}", target.display());
     let mut pending = if target == Path::new("-") {
         if std::io::stdout().is_terminal() {
@@ -64,7 +68,7 @@ fn pack(mut args: Args) -> anyhow::Result<()> {
         }
         None
     } else {
-        super::data::check_output(&target, &recording, session.header(), args.input.force)?;
+        super::data::check_output(&target, &session, args.input.force)?;
         Some(PendingFile::create(&target, 0o600).with_context(cannot_write)?)
     };
     // Naming every frame is what shows which files are needed.
@@ -72,8 +76,8 @@ fn pack(mut args: Args) -> anyhow::Result<()> {
 
     let mut stdout = reading::raw_stdout()?;
     let output: &mut dyn Write = pending.as_mut().map_or(&mut stdout, |file| file);
-    let totals = session.library().write_archive(output).with_context(cannot_write)?;
-    session.library().check()?;
+    let totals = library.write_archive(output).with_context(cannot_write)?;
+    library.check()?;
     pending.map(PendingFile::commit).transpose().with_context(cannot_write)?;
     reading::finish(&session);
     crate::notice(format_args!(

@@ -20,6 +20,7 @@ use crate::reading::{self, ReadArgs};
   dwell data convert --to-pprof profile.pb.gz
   dwell data convert --to-folded - --event offcpu-time"
 )]
+#[command(mut_arg("input", crate::reading::several_inputs))]
 pub struct Args {
     /// Write a CTF 1.8 trace, for Trace Compass and babeltrace
     #[arg(long, value_name = "DIR", group = "format", conflicts_with = "ViewArgs")]
@@ -68,7 +69,8 @@ fn to_ctf(target: &Path, args: &Args) -> anyhow::Result<()> {
         keeps_waits_whole: true,
         ..args.read.options()?
     };
-    let mut session = reading::open(&input.path()?, options)?;
+    let mut session = input.open(options)?;
+    session.require_one_clock("a CTF trace")?;
     let directory = TraceDirectory::create(target, input.force)?;
     let options =
         ctf::Options { all: args.all, wall_clock: args.tod, with_symbols: args.with_symbols };

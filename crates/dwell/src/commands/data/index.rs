@@ -49,7 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     // Opening a FIFO would wait for a reader.
     let is_special = output.metadata().is_ok_and(|existing| !existing.is_file());
     ensure!(output != Path::new("-") && !is_special, no_file());
-    super::check_output(&output, &input, reader.header(), args.input.force)?;
+    super::check_output_against(&output, [(&*input, &**reader.header())], args.input.force)?;
 
     // A recording holds kernel addresses and stack contents, so the copy is no more public.
     let mode =

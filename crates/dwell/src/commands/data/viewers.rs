@@ -104,7 +104,7 @@ fn convert(format: Format, path: &Path, args: &Args, read: &ReadArgs) -> anyhow:
     let mut options = read.options()?;
     options.lines = matches!(format, Format::Pprof);
     options.other_records = matches!(format, Format::Firefox);
-    let mut session = reading::open(&read.input.path()?, options)?;
+    let mut session = read.input.open(options)?;
     let output = OutputFile::create(path, &session, read.input.force)?;
     match format {
         Format::Folded => {
@@ -123,6 +123,7 @@ fn convert(format: Format, path: &Path, args: &Args, read: &ReadArgs) -> anyhow:
             output.write_with(|out| pprof::write(&profile, &views, &heading, out))?;
         }
         Format::Firefox => {
+            session.require_one_clock("a timeline")?;
             let view = &one_view::candidates(choice, &session)?[0];
             let mut timelines = firefox::Timelines::read(&mut session, view)?;
             if view.is_wall && Timeline::is_offered_by(session.header()) {

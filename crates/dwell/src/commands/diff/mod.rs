@@ -16,7 +16,7 @@ use dwell_analysis::report::View;
 
 pub use self::base::read_base;
 use super::one_view;
-use crate::reading::{self, InputArgs, ReadArgs};
+use crate::reading::{self, ReadArgs};
 use crate::view_args::ViewArgs;
 
 /// The exit status past `--threshold`. An error gives 1, and a mistake in the flags 2.
@@ -136,7 +136,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let keys = args.keys();
     let options =
         dwell_analysis::Options { lines: keys.contains(&Key::Line), ..args.read.options()? };
-    let old_path = InputArgs { input: Some(args.old.clone()), ..args.read.input }.path()?;
+    let old_path = args.read.input.with(args.old.clone()).path()?;
     let new_path = args.read.input.path()?;
     let paths = [&old_path, &new_path].map(|path| path.display().to_string());
     ensure!(paths != ["-", "-"], "only one of the recordings can come from standard input");

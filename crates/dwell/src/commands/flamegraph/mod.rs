@@ -24,6 +24,7 @@ use recording::{RecordArgs, Recording};
   dwell flamegraph --off-cpu -- ./program            # record and draw in one step
   dwell flamegraph -e offcpu-time --reverse          # the waits, then who called them
   dwell flamegraph -i after.data --diff before.data  # what grew and what shrank")]
+#[command(mut_arg("input", crate::reading::several_inputs))]
 pub struct Args {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = "flamegraph.svg")]
@@ -88,7 +89,7 @@ impl Args {
             let is_recording =
                 self.output.is_file() && dwell_format::Reader::open(&self.output).is_ok();
             let replace = self.read.input.force || !is_recording;
-            super::data::check_output(&self.output, session.path(), session.header(), replace)?;
+            super::data::check_output(&self.output, &session, replace)?;
         }
         Ok(session)
     }
@@ -135,6 +136,7 @@ impl Args {
             normalize: self.normalize,
             drift: self.drift.fraction(),
             notes: &notes,
+            is_cramped: session.options().is_cramped,
         };
         output.write_with(|out| flamegraph::write(input, &options, out))?;
         if !self.is_to_stdout() {

@@ -11,6 +11,7 @@ use crate::view_args::ViewArgs;
   dwell report --stdio --no-children -g none  # Which functions ran
   dwell report --stdio --wall                 # Where each thread ran and waited
   dwell report --wall --sort state -g none    # How long threads slept, and in what way")]
+#[command(mut_arg("input", crate::reading::several_inputs))]
 pub struct Args {
     #[command(flatten)]
     pub(super) read: ReadArgs,

@@ -34,8 +34,8 @@ use crate::reading::{self, header};
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.header_only && !args.stats {
-        let (reader, _) = args.read.input.reader()?;
-        return print(|out| out.write_all(header::describe(reader.header()).as_bytes()));
+        let headers = args.read.input.headers()?;
+        return print(|out| out.write_all(headers.as_bytes()));
     }
     let browses = wants_browser(&args)?;
     let (keys, graph) = (args.keys(), args.call_graph());
@@ -53,9 +53,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let callers = !args.no_children || graph.style != Style::None || !args.view.shape().is_plain();
     // The sampled function's own row is the same with inlined calls and without.
     options.inlines &= callers || options.lines || is_path;
-    let mut session = reading::open(&args.read.input.path()?, options)?;
+    let mut session = args.read.input.open(options)?;
     let recording = session.header().clone();
-    let header = header::describe(&recording);
+    let header = header::describe_all(&session);
     let printed_header = if args.header || args.header_only { header.as_str() } else { "" };
 
     if args.stats {

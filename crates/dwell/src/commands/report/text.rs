@@ -95,6 +95,9 @@ fn write_view(report: &Report, view: &View, out: &mut impl Write) -> io::Result<
         }
         text
     };
+    if plan.graph.style != Style::None {
+        table.prepare_trees(plan.order);
+    }
     for batch in entries.chunks(BATCH) {
         for text in batch.par_iter().map(text_of).collect::<Vec<_>>() {
             out.write_all(text.as_bytes())?;

@@ -1,40 +1,59 @@
 //! The text of frames, made once for each.
 
-use dwell_analysis::{Frame, SourceLine, Stack};
+use dwell_analysis::{Frame, FrameId, SourceLine, Stack};
 
 use super::fields::{Field, Fields};
 use super::text::{decimal, hex};
 
-/// The texts are made anew when they grow past this.
-const MAX_TEXT: usize = 32 << 20;
+/// Over all workers. Each makes its texts anew when they grow past its share.
+pub const MOST_TEXT: usize = 64 << 20;
 
 /// The lines of every frame seen so far, for one choice of fields.
 pub struct FrameLines {
     pub fields: Fields,
+    room: usize,
     /// By frame id. Empty until it is made.
     spans: Vec<(u32, u32)>,
     text: Vec<u8>,
+    /// The last stack, outermost first: each frame, and the length of the lines from it outwards.
+    last: Vec<(FrameId, usize)>,
+    /// Ends with the lines of that stack.
+    last_text: Vec<u8>,
 }
 
 impl FrameLines {
-    pub fn new(fields: Fields) -> Self {
-        Self { fields, spans: Vec::new(), text: Vec::new() }
+    pub fn new(fields: Fields, room: usize) -> Self {
+        let (spans, text, last, last_text) = Default::default();
+        Self { fields, room, spans, text, last, last_text }
     }
 
+    /// A stack mostly has the callers of the one before, whose lines are already in one piece.
     #[inline]
     pub fn write(&mut self, stack: Stack<'_>, out: &mut Vec<u8>) {
-        for &id in stack.ids {
+        let outermost_first = stack.ids.iter().rev();
+        let shared = outermost_first.clone().zip(&self.last).take_while(|(id, it)| **id == it.0);
+        self.last.truncate(shared.count());
+        let mut length = self.last.last().map_or(0, |&(_, length)| length);
+        for &id in outermost_first.skip(self.last.len()) {
             let (start, end) = match self.spans.get(id.0 as usize) {
                 Some(&span) if span.1 != 0 => span,
                 _ => self.make(id.0 as usize, stack.frame(id)),
             };
-            out.extend_from_slice(&self.text[start as usize..end as usize]);
+            let lines = &self.text[start as usize..end as usize];
+            length += lines.len();
+            if length > self.last_text.len() {
+                self.last_text.splice(..0, std::iter::repeat_n(0, length));
+            }
+            let at = self.last_text.len() - length;
+            self.last_text[at..][..lines.len()].copy_from_slice(lines);
+            self.last.push((id, length));
         }
+        out.extend_from_slice(&self.last_text[self.last_text.len() - length..]);
     }
 
     #[cold]
     fn make(&mut self, index: usize, frame: &Frame) -> (u32, u32) {
-        if self.text.len() > MAX_TEXT {
+        if self.text.len() > self.room {
             self.text.clear();
             self.spans.clear();
         }

@@ -2,6 +2,7 @@
 
 mod fields;
 mod frames;
+mod payloads;
 mod printer;
 mod records;
 mod text;
@@ -13,7 +14,7 @@ use anyhow::Context;
 use dwell_analysis::Item;
 use dwell_format::record::kind;
 use fields::{Choice, Field};
-use printer::Printer;
+use printer::{Memory, Printer};
 
 use crate::reading::{self, ReadArgs};
 use crate::view_args::ViewArgs;
@@ -23,6 +24,7 @@ use crate::view_args::ViewArgs;
   dwell script                          # every sample, as perf prints it
   dwell script -F comm,tid,time,ip,sym  # chosen fields
   dwell script -F +pid,+srcline --time 50%-51%")]
+#[command(mut_arg("input", crate::reading::several_inputs))]
 pub struct Args {
     /// Fields to print, or +FIELD and -FIELD to change the default: comm, pid, tid, cpu, time,
     /// period, event, trace, bpf-output, ip, addr, sym, symoff, dso, srcline, cgroup, state,
@@ -80,7 +82,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut stdout = reading::raw_stdout()?;
     let mut print = |bytes: &[u8]| stdout.write_all(bytes).context("cannot write the output");
     if args.header_only {
-        print(reading::header::describe(args.read.input.reader()?.0.header()).as_bytes())?;
+        print(args.read.input.headers()?.as_bytes())?;
         return Ok(ExitCode::SUCCESS);
     }
     let shown_kinds = args.shown_kinds();
@@ -90,7 +92,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         // The text itself shows progress, and would be garbled by more.
         (options.progress, options.symbols.progress) = (None, None);
     }
-    let mut session = reading::open(&args.read.input.path()?, options)?;
+    let mut session = args.read.input.open(options)?;
     let (header, filter) = (session.header().clone(), session.options().filter.clone());
     let printer = Printer::new(&header, &args.fields, args.hide_call_graph, args.ns);
     let mut is_chosen = vec![false; header.events.len()];
@@ -112,14 +114,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     if args.header {
-        print(reading::header::describe(&header).as_bytes())?;
+        print(reading::header::describe_all(&session).as_bytes())?;
     }
+    let room = session.options().share_of(frames::MOST_TEXT);
     session.render(
-        Vec::new,
-        |lines, item, resolver, out: &mut Vec<u8>| {
+        || Memory::new(room),
+        |memory, item, resolver, out: &mut Vec<u8>| {
             match item {
                 Item::Sample(view) if is_chosen[view.event_index] => {
-                    printer.sample(view, resolver, lines, out);
+                    printer.sample(view, resolver, memory, out);
                 }
                 Item::Other(view)
                     if shown_kinds.contains(&view.record.kind)

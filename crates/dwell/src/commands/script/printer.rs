@@ -10,6 +10,7 @@ use dwell_format::{Header, Origin};
 
 use super::fields::{self, Choice, Field, Fields};
 use super::frames::{FrameLines, write_place};
+use super::payloads::Payloads;
 use super::records;
 use super::text::{decimal, hex, pad, right, zero_padded};
 
@@ -22,6 +23,20 @@ struct Style<'a> {
     /// Its name, padded and with its colon.
     label: String,
     format: Option<&'a Format>,
+}
+
+/// The text that one worker has made, to be used again.
+pub struct Memory {
+    lines: Vec<FrameLines>,
+    payloads: Payloads,
+    /// In bytes, for the lines of frames.
+    room: usize,
+}
+
+impl Memory {
+    pub fn new(room: usize) -> Self {
+        Self { lines: Vec::new(), payloads: Payloads::default(), room }
+    }
 }
 
 pub struct Printer<'a> {
@@ -76,13 +91,12 @@ impl<'a> Printer<'a> {
         out.push(b'\n');
     }
 
-    /// `lines` is a worker's own cache.
     #[inline]
     pub fn sample(
         &self,
         view: &SampleView<'_>,
         resolver: &mut Resolver<'_>,
-        lines: &mut Vec<FrameLines>,
+        Memory { lines, payloads, room }: &mut Memory,
         out: &mut Vec<u8>,
     ) {
         let (style, sample) = (&self.styles[view.event_index], &view.sample);
@@ -106,7 +120,7 @@ impl<'a> Printer<'a> {
             .format
             .filter(|_| fields.has(Field::Trace) && std::ptr::eq(view.event, view.layout))
         {
-            format.render(sample.raw, view, out);
+            payloads.write(format, view, out);
         }
         write_labels(view, fields, out);
         if fields.has(Field::Addr) {
@@ -116,7 +130,7 @@ impl<'a> Printer<'a> {
             out.push(b'\n');
             let index =
                 lines.iter().position(|lines| lines.fields == fields).unwrap_or_else(|| {
-                    lines.push(FrameLines::new(fields));
+                    lines.push(FrameLines::new(fields, *room));
                     lines.len() - 1
                 });
             lines[index].write(resolver.stack(view), out);

@@ -24,6 +24,7 @@ Examples:
   dwell waits --longest 5 -S handle_request    # the same, under one function
   dwell waits --longest 1000 --json            # an object a line"
 )]
+#[command(mut_arg("input", crate::reading::several_inputs))]
 pub struct Args {
     /// List this many waits one by one, the longest first
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
