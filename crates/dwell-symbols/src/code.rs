@@ -1,10 +1,13 @@
 //! A function's machine code.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use object::elf;
 
+use crate::Binary;
+use crate::binary::Kind;
 use crate::elf::Elf;
 
 /// Far above any real function. A damaged symbol can claim any size.
@@ -26,6 +29,22 @@ pub struct Code {
     pub bytes: Vec<u8>,
     /// The earliest time at which this build is known to have existed.
     pub built_by: Option<SystemTime>,
+}
+
+/// What a source file held when it was compiled. clang notes it, from DWARF 5 on.
+#[derive(Clone, Debug)]
+pub struct SourceDigest {
+    /// As [`crate::SourceLine`] spells it.
+    pub file: Arc<str>,
+    pub md5: [u8; 16],
+}
+
+impl Binary {
+    /// Of the files that were compiled together with the code at `offset`.
+    pub fn source_digests(&self, offset: u64) -> Vec<SourceDigest> {
+        let Kind::Image(image) = &self.kind else { return Vec::new() };
+        image.source_digests(offset).unwrap_or_default()
+    }
 }
 
 impl InstructionSet {

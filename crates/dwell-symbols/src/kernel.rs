@@ -129,8 +129,8 @@ impl Kernel {
     /// As it was built. The kernel patches some instructions when it boots.
     pub fn code(&self, address: u64) -> Result<Code, String> {
         let image = self.vmlinux.main().and_then(|main| Some((main, self.vmlinux_shift()?)));
-        let (main, shift) =
-            image.ok_or("the kernel's code needs its image; name it with --vmlinux")?;
+        let (main, shift) = image
+            .ok_or("the kernel's code is in its image, with symbols; name that with --vmlinux")?;
         let code = self.vmlinux.code_at_address(main, address.wrapping_sub(shift))?;
         Ok(Code { offset: address, ..code })
     }

@@ -35,7 +35,7 @@ mod vdso;
 pub use binary::Binary;
 pub use build_id::{file_build_id, kernel_build_id, module_build_id, vdso_build_id};
 pub use cache::{Cache, CacheEntry, Totals, parse_size};
-pub use code::{Code, InstructionSet};
+pub use code::{Code, InstructionSet, SourceDigest};
 pub use debuginfod::{DebuginfodOptions, Progress};
 pub use diagnostics::{DESCRIPTOR_REMEDY, Error, lacks_descriptors};
 pub use elf::Fingerprint;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
@@ -9,6 +10,11 @@ use hashbrown::HashSet;
 use super::sources::Reader;
 use super::{Cost, Flow, Function, Instruction, Stretch};
 use crate::{Dso, SourceLine};
+
+/// Without machine code, the lines without samples are shown this far from one that has some,
+const MARGIN: u32 = 3;
+/// and between two that are this close.
+const LONGEST_GAP: u32 = 60;
 
 pub struct Listing {
     pub function: String,
@@ -88,7 +94,7 @@ impl Listing {
                 lines.push(Line { cost: Cost::default(), content: source(depth, level.clone()) });
             }
             open.iter().for_each(|&(_, at)| lines[at].cost.add(stretch.cost));
-            if let Some(innermost) = levels.last() {
+            if let Some(innermost) = levels.last().filter(|_| stretch.cost.heat() > 0) {
                 by_line.entry(innermost.clone()).or_default().add(stretch.cost);
             }
             lines.extend(stretch.instruction.map(|instruction| {
@@ -99,14 +105,23 @@ impl Listing {
                 }
             }));
         }
-        if by_line.is_empty() && !function.dso().short_name.starts_with("[JIT]") {
+        if lines.iter().all(Line::is_instruction) && !function.dso().short_name.starts_with("[JIT]")
+        {
             let binary = &function.dso().short_name;
             notes.push(format!("{binary} has no source lines for this function; build it with -g, or install its debug file"));
         }
-        let costly = by_line.into_iter().filter(|(_, cost)| cost.heat() > 0);
-        let mut hot_lines: Vec<Line> =
-            costly.map(|(level, cost)| Line { cost, content: source(0, level) }).collect();
+        let hot_line = |(level, cost)| Line { cost, content: source(0, level) };
+        let mut hot_lines: Vec<Line> = by_line.into_iter().map(hot_line).collect();
+        hot_lines.iter_mut().for_each(|line| line.unindent(usize::MAX));
         hot_lines.sort_by_key(|line| Reverse(line.cost.heat()));
+        // Among instructions, indentation would only push the text away.
+        let mut indentation = usize::MAX;
+        if !lines.iter().any(Line::is_instruction) {
+            lines =
+                with_lines_between(lines, function.first_line(), |place| source(0, (None, place)));
+            indentation = lines.iter().filter_map(Line::indentation).min().unwrap_or(0);
+        }
+        lines.iter_mut().for_each(|line| line.unindent(indentation));
         notes.extend(reader.notes());
         let (function, dso) = (function.name().to_owned(), function.dso().clone());
         Self { function, dso, total, lines, hot_lines, notes }
@@ -117,7 +132,65 @@ impl Listing {
     }
 }
 
+/// Adds the lines of the function that lie between `sampled`, and a few around them, where their
+/// text is known. It starts at `first`, if that is known.
+fn with_lines_between(
+    sampled: Vec<Line>,
+    first: Option<SourceLine>,
+    mut source: impl FnMut(SourceLine) -> Content,
+) -> Vec<Line> {
+    let mut quiet = |file: &Arc<str>, numbers: Range<u32>| -> Vec<Line> {
+        let contents = numbers.map(|line| source(SourceLine { file: file.clone(), line }));
+        let known = contents.filter(|it| matches!(it, Content::Source { text: Some(_), .. }));
+        known.map(|content| Line { cost: Cost::default(), content }).collect()
+    };
+    let before_first =
+        first.map(|first| SourceLine { line: first.line.saturating_sub(1), ..first });
+    let (mut lines, mut last) = (Vec::new(), before_first);
+    for line in sampled.into_iter().map(Some).chain([None]) {
+        let next = match line.as_ref().map(|line| &line.content) {
+            Some(Content::Source { depth: 0, place, .. }) => Some(place.clone()),
+            Some(_) => {
+                lines.extend(line);
+                continue;
+            }
+            None => None,
+        };
+        let after = |place: &SourceLine, count: u32| {
+            place.line.saturating_add(1)..place.line.saturating_add(count + 1)
+        };
+        match (&last, &next) {
+            (Some(last), Some(next))
+                if last.file == next.file && next.line.abs_diff(last.line) <= LONGEST_GAP =>
+            {
+                lines.extend(quiet(&last.file, after(last, 0).start..next.line));
+            }
+            _ => {
+                lines.extend(last.iter().flat_map(|it| quiet(&it.file, after(it, MARGIN))));
+                let before = |it: &SourceLine| it.line.saturating_sub(MARGIN)..it.line;
+                lines.extend(next.iter().flat_map(|it| quiet(&it.file, before(it))));
+            }
+        }
+        lines.extend(line);
+        last = next;
+    }
+    lines
+}
+
 impl Line {
+    /// `None` unless it has text.
+    fn indentation(&self) -> Option<usize> {
+        let Content::Source { text: Some(text), .. } = &self.content else { return None };
+        text.find(|character| character != ' ')
+    }
+
+    fn unindent(&mut self, most: usize) {
+        let count = self.indentation().unwrap_or(0).min(most);
+        if let Content::Source { text: Some(text), .. } = &mut self.content {
+            text.drain(..count);
+        }
+    }
+
     pub fn is_instruction(&self) -> bool {
         matches!(self.content, Content::Instruction { .. })
     }

@@ -13,7 +13,9 @@ use dwell_symbols::{Code, SourceInfo};
 pub use self::choice::{Function, functions, inlining, is_named};
 pub use self::disassembly::{Flow, Instruction, Syntax};
 pub use self::listing::{Content, Line, Listing};
+use self::sources::Build;
 pub use self::sources::Sources;
+use crate::brief::Credit;
 use crate::report::View;
 use crate::{Frame, Profile, Row};
 
@@ -55,7 +57,9 @@ impl Cost {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{function} has neither machine code nor source lines to show: {cause}")]
+#[error(
+    "{function} has neither machine code nor source lines to show: {cause}. `dwell report --sort srcline --symbols NAME` gives its samples by offset"
+)]
 pub struct Unlisted {
     function: String,
     cause: String,
@@ -68,49 +72,73 @@ struct Stretch {
     cost: Cost,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub syntax: Syntax,
+    /// Whether a native function's calls show what ran beneath them.
+    pub counts_calls: bool,
+}
+
 /// Lists `function` with the samples of `view`.
 pub fn annotate(
     profile: &Profile,
     view: &View,
     function: Function<'_>,
-    syntax: Syntax,
+    options: Options,
     sources: &Sources,
 ) -> Result<Listing, Unlisted> {
     let holds: Vec<bool> = profile.frames.iter().map(|frame| function.holds(frame)).collect();
     let frames = || profile.frames.iter().zip(&holds).map(|(frame, &held)| held.then_some(frame));
     let mut notes = Vec::new();
-    let code = function.code();
-    let built_by = code.as_ref().ok().and_then(|code| code.built_by);
-    let (mut stretches, places): (Vec<Stretch>, Vec<Option<usize>>) = match &code {
-        Ok(code) => {
-            let stretches = instructions(function, code, syntax);
-            let places = frames().map(|frame| instruction_at(&stretches, code, frame?)).collect();
+    let listed = || {
+        let code = function.code()?;
+        let name_of = |address| function.name_at(offset_in(&code, address));
+        Ok::<_, String>((disassembly::disassemble(&code, options.syntax, name_of), code))
+    };
+    let (code, digests) = rayon::join(listed, || function.source_digests());
+    let time = code.as_ref().map_or(sources.recorded_at, |(_, code)| code.built_by);
+    let cause = code.as_ref().err().cloned();
+    let (mut stretches, places): (Vec<Stretch>, Vec<Option<usize>>) = match code {
+        Ok((instructions, code)) => {
+            let stretch = |instruction: Instruction| Stretch {
+                source: function.source_at(offset_in(&code, instruction.address)),
+                instruction: Some(instruction),
+                cost: Cost::default(),
+            };
+            let stretches: Vec<_> = instructions.into_iter().map(stretch).collect();
+            let places = frames().map(|frame| instruction_at(&stretches, &code, frame?)).collect();
             (stretches, places)
         }
         Err(cause) => {
-            notes.push(format!("there are no instructions to show: {cause}"));
+            if !function.is_script() {
+                notes.push(format!("there are no instructions to show: {cause}"));
+            }
             source_lines(frames())
         }
     };
     if stretches.is_empty() {
-        let cause = code.err().unwrap_or_else(|| "it is empty".to_owned());
+        let cause = cause.unwrap_or_else(|| "it is empty".to_owned());
         return Err(Unlisted { function: function.name().to_owned(), cause });
     }
 
     let (mut total, mut stray) = (Cost::default(), Cost::default());
-    let mut credited = Vec::new();
+    let (mut credited, credit) = (Vec::new(), function.is_script().then(|| Credit::new(profile)));
     for row in profile.rows.iter().filter(|row| view.events.contains(&row.event)) {
         let is_wait = profile.events[row.event].time.is_some_and(TimeKind::is_wait);
         let stack = profile.stack(row.stack);
         // A precise event's address can differ from the one that starts its stack.
         let starts_alike = holds[stack[0].0 as usize] == holds[row.leaf.0 as usize];
         let callers = &stack[usize::from(starts_alike)..];
+        let mut running = credit.as_ref().map_or(Some(row.leaf), |it| it.innermost_script(row));
         credited.clear();
         for (depth, &id) in [row.leaf].iter().chain(callers).enumerate() {
             if !holds[id.0 as usize] {
                 continue;
             }
-            let cost = Cost::of(profile, row, depth == 0);
+            let cost = Cost::of(profile, row, running.take() == Some(id));
+            if cost.called > 0 && !options.counts_calls && !function.is_script() {
+                continue;
+            }
             let was_in_kernel = depth > 0 || is_wait;
             let place = places[id.0 as usize].map(|at| match was_in_kernel {
                 true => entry_to_kernel(&stretches, at, profile.frame(id)),
@@ -131,18 +159,11 @@ pub fn annotate(
         notes
             .push(format!("{share:.2}% of the function lies at no known place, and is not listed"));
     }
-    Ok(Listing::new(function, total, stretches, sources.reader(built_by), notes))
+    Ok(Listing::new(function, total, stretches, sources.reader(Build { digests, time }), notes))
 }
 
-fn instructions(function: Function<'_>, code: &Code, syntax: Syntax) -> Vec<Stretch> {
-    let offset_of = |address: u64| code.offset.wrapping_add(address.wrapping_sub(code.address));
-    let name_of = |address| function.name_at(offset_of(address));
-    let stretch = |instruction: Instruction| Stretch {
-        source: function.source_at(offset_of(instruction.address)),
-        instruction: Some(instruction),
-        cost: Cost::default(),
-    };
-    disassembly::disassemble(code, syntax, name_of).into_iter().map(stretch).collect()
+fn offset_in(code: &Code, address: u64) -> u64 {
+    code.offset.wrapping_add(address.wrapping_sub(code.address))
 }
 
 /// A caller's frame belongs to the call before its return address.

@@ -3,6 +3,8 @@
 //! The result is a [`Profile`] again, so every output takes it. Each distinct stack is spelled out
 //! as [`Step`]s, edited, and put together as frames.
 
+mod credit;
+mod overview;
 mod pattern;
 mod plumbing;
 mod recursion;
@@ -15,13 +17,17 @@ mod threads;
 use dwell_format::offcpu::TimeKind;
 use hashbrown::HashMap;
 
+pub(crate) use self::credit::Credit;
+pub use self::overview::{Doings, HoldUp, overview};
 pub use self::pattern::Pattern;
 pub(crate) use self::plumbing::own_functions;
 pub use self::recursion::without_depth;
-pub(crate) use self::roles::{is_system, without_version};
+pub(crate) use self::roles::{
+    is_label, is_of_script_library, is_script, is_system, without_version,
+};
 use self::steps::{Assembler, Functions, Step};
 pub use self::threads::{is_idle_name, without_count};
-use crate::{Profile, Row, StackId};
+use crate::{FrameId, Profile, Row, StackId};
 
 #[derive(Clone, Debug, Default)]
 pub struct Shape {
@@ -46,6 +52,38 @@ impl Shape {
 
     /// Only `focus` takes weight away, and that still counts towards 100%.
     pub fn apply(&self, profile: &Profile) -> Profile {
+        let (mut shaped, rows) = self.edit(profile);
+        let mut rows: Vec<Row> = rows.into_iter().map(|(row, _)| row).collect();
+        if self.is_brief {
+            // Whether a thread waits for a lock shows only in the frames that have gone.
+            let idle = self.focus.is_empty().then(|| threads::idle(profile));
+            threads::pool(&mut rows, &idle.unwrap_or_default());
+        }
+        shaped.set_rows(rows);
+        shaped
+    }
+
+    /// Like [`Shape::apply`], but each thread keeps its name, and Self goes to the program's
+    /// function that waited, or that an interpreter was running.
+    pub fn apply_by_thread(&self, profile: &Profile) -> Profile {
+        let (mut shaped, mut rows) = self.edit(profile);
+        let credit = Credit::new(profile);
+        for (row, original) in &mut rows {
+            let credited = profile.frame(credit.of(original).0);
+            let is_it = |id: &&FrameId| match (&shaped.frame(**id).symbol, &credited.symbol) {
+                (Some(one), Some(other)) => {
+                    without_version(without_depth(&one.name)) == without_version(&other.name)
+                }
+                _ => false,
+            };
+            row.leaf = shaped.stack(row.stack).iter().find(is_it).copied().unwrap_or(row.leaf);
+        }
+        shaped.set_rows(rows.into_iter().map(|(row, _)| row).collect());
+        shaped
+    }
+
+    /// The new frames and stacks, and the rows that are yet to be set, each with its original.
+    fn edit<'a>(&self, profile: &'a Profile) -> (Profile, Vec<(Row, &'a Row)>) {
         let mut editor = Editor::new(self, profile);
         let mut edited = HashMap::new();
         let mut rows = Vec::with_capacity(profile.rows.len());
@@ -54,22 +92,12 @@ impl Shape {
             let stack = *edited
                 .entry((row.stack, row.leaf, is_preempted))
                 .or_insert_with(|| editor.stack(row, is_preempted));
-            rows.push(stack.map(|stack| Row { stack, ..row.clone() }));
+            rows.extend(stack.map(|stack| (Row { stack, ..row.clone() }, row)));
         }
         let (frames, stacks) = editor.assembler.finish(profile, &editor.functions);
-        let mut shaped = Profile { events: profile.events.clone(), rows: vec![], frames, stacks };
-        // Whether a thread waits for a lock shows only in the frames that are about to go.
-        let idle = match self.is_brief && self.focus.is_empty() {
-            true => threads::idle(profile),
-            false => Default::default(),
-        };
-        let mut rows: Vec<Row> = rows.into_iter().flatten().collect();
-        rows.iter_mut().for_each(|row| row.leaf = shaped.stack(row.stack)[0]);
-        if self.is_brief {
-            threads::pool(&mut rows, &idle);
-        }
-        shaped.set_rows(rows);
-        shaped
+        let shaped = Profile { events: profile.events.clone(), rows: vec![], frames, stacks };
+        rows.iter_mut().for_each(|(row, _)| row.leaf = shaped.stack(row.stack)[0]);
+        (shaped, rows)
     }
 }
 

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::recursion;
-use super::roles::{Call, Entry, Role, after_any, public_name, without_version};
+use super::roles::{Call, Company, Entry, Role, after_any, public_name, without_version};
 use crate::compare::without_suffixes;
 use crate::{Dso, Frame};
 
@@ -21,7 +21,7 @@ pub(super) enum Part {
     System(Range<usize>),
 }
 
-/// `calls` come outermost first, as do the parts. There are none of a stack that only starts a thread.
+/// `calls` are settled, and come outermost first, as do the parts. There are none of a stack that only starts a thread.
 pub(super) fn parts(calls: &[Call<'_>], is_preempted: bool) -> Vec<Part> {
     let own = own_part(calls, is_preempted);
     // The kernel's own threads, and samples without callers, have nothing else to show.
@@ -112,7 +112,8 @@ pub(crate) fn own_functions<'a>(
     frames: impl DoubleEndedIterator<Item = &'a Frame>,
 ) -> Vec<&'a str> {
     let known = frames.rev().filter(|it| !it.is_kernel && &*it.dso.short_name != "[unknown]");
-    let calls: Vec<Call> = known.flat_map(|frame| Call::all_at(frame).rev()).collect();
+    let mut calls: Vec<Call> = known.flat_map(|frame| Call::all_at(frame).rev()).collect();
+    Company::settle_all(&mut calls);
     let has_names =
         |dso: &Dso| calls.iter().any(|call| call.role == Role::Program && call.dso == dso);
     let has_own_code = calls.iter().any(|call| call.role == Role::Program);

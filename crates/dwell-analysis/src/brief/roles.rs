@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::{Dso, Frame};
+use crate::{Dso, Frame, SourceLine};
 
 const C_LIBRARIES: &str = "libc.so libc- libc.musl ld- libm.so libm- libpthread librt.so librt- \
     libdl.so [vdso]";
@@ -16,6 +16,11 @@ const RUNTIME: [&str; 4] = [
     "PyCOND_ PyThread_ cfunction_",
     "WaitEventSetWait WaitLatch",
 ];
+/// The binaries of CPython and of the JDK.
+const INTERPRETERS: &str = "python libpython libjvm libjava. libjli libnio libnet. libzip.";
+const JAVA_LIBRARY: &str = "java. jdk.internal. sun.";
+const SCRIPT_START_UP: &str = "Thread._bootstrap Thread._bootstrap_inner Thread.run \
+    _run_module_as_main _run_code java.lang.Thread.run java.lang.Thread.runWith";
 /// Of Rust's `core` and `alloc`. Programs in C++ have namespaces of those names too.
 const RUST_MODULES: &str = "alloc array borrow boxed cell char clone cmp collections convert \
     core_arch f32 f64 ffi fmt future hash hint intrinsics iter mem num ops option panic panicking pin \
@@ -52,6 +57,14 @@ pub(crate) enum Role {
     },
     /// Of a language's standard library or runtime.
     Runtime,
+    /// In Python or Java. [`Company::settle`] turns this role and the next into others.
+    Script {
+        is_library: bool,
+    },
+    /// Native code of what runs those.
+    Interpreter {
+        has_name: bool,
+    },
     /// Of the C library.
     Library,
     /// The kernel's function that says why it was entered, or any other.
@@ -77,14 +90,71 @@ pub(crate) struct Call<'a> {
 impl<'a> Call<'a> {
     /// Those at a frame, innermost first.
     pub fn all_at(frame: &'a Frame) -> impl DoubleEndedIterator<Item = Self> {
-        let inlined = frame.inlined.iter().map(|inlined| Some(&*inlined.name));
-        let names = inlined.chain([frame.symbol.as_ref().map(|symbol| &*symbol.name)]);
+        let inlined = frame.inlined.iter().map(|it| (Some(&*it.name), &it.line));
+        let names = inlined.chain([(frame.symbol.as_ref().map(|it| &*it.name), &frame.line)]);
         let (dso, is_kernel) = (&*frame.dso, frame.is_kernel);
-        names.map(move |name| Self { name, dso, is_kernel, role: Role::of(name, frame) })
+        names.map(move |(name, line)| {
+            let role = match name.filter(|_| is_script(frame)) {
+                Some(name) => Role::of_script(name, line.as_ref()),
+                None => Role::of(name, frame),
+            };
+            Self { name, dso, is_kernel, role }
+        })
+    }
+}
+
+/// What else is on a stack. An interpreter and its library are the program where nothing else is.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Company {
+    pub has_script: bool,
+    pub has_own_script: bool,
+}
+
+impl Company {
+    pub fn of(roles: impl Iterator<Item = Role>) -> Self {
+        roles.fold(Self::default(), |company, role| match role {
+            Role::Script { is_library } => {
+                Self { has_script: true, has_own_script: company.has_own_script || !is_library }
+            }
+            _ => company,
+        })
+    }
+
+    pub fn settle(self, role: Role) -> Role {
+        match role {
+            Role::Script { is_library: true } if self.has_own_script => Role::Runtime,
+            Role::Interpreter { .. } if self.has_script => Role::Runtime,
+            Role::Interpreter { has_name: false } => Role::Unnamed,
+            Role::Script { .. } | Role::Interpreter { .. } => Role::Program,
+            _ => role,
+        }
+    }
+
+    pub fn settle_all(calls: &mut [Call<'_>]) {
+        let company = Self::of(calls.iter().map(|call| call.role));
+        calls.iter_mut().for_each(|call| call.role = company.settle(call.role));
     }
 }
 
 impl Role {
+    fn of_script(name: &str, line: Option<&SourceLine>) -> Self {
+        let is_of_python = |file: &str| {
+            let below = file.rsplit_once("/python3.").map(|(_, below)| below);
+            file.starts_with("<frozen ") || below.is_some_and(|it| !it.contains("-packages/"))
+        };
+        let is_library = after_any(name, words!(JAVA_LIBRARY)).is_some()
+            && line.is_none_or(|line| !line.file.ends_with(".py"))
+            || line.is_some_and(|line| is_of_python(&line.file));
+        match name {
+            // Such as [GIL wait].
+            _ if name.starts_with('[') => Self::Program,
+            _ if is_library && words!(SCRIPT_START_UP).contains(&name) => {
+                Self::StartUp { is_system: true }
+            }
+            _ => Self::Script { is_library },
+        }
+    }
+
     fn of(name: Option<&str>, frame: &Frame) -> Self {
         let starts = |prefixes: &[&str]| name.is_some_and(|it| after_any(it, prefixes).is_some());
         let is_in = |libraries| after_any(&frame.dso.short_name, libraries).is_some();
@@ -110,13 +180,19 @@ impl Role {
             _ if is_kernel => Self::Kernel(None),
             _ if is_library => Self::Library,
             _ if is_runtime => Self::Runtime,
+            _ if is_in(words!(INTERPRETERS)) || frame.dso.path.contains("/lib-dynload/") => {
+                Self::Interpreter { has_name: name.is_some() }
+            }
             Some(_) => Self::Program,
             None => Self::Unnamed,
         }
     }
 
     pub fn is_system(self) -> bool {
-        !matches!(self, Self::Program | Self::Unnamed | Self::StartUp { is_system: false })
+        matches!(
+            self,
+            Self::Runtime | Self::Library | Self::Kernel(_) | Self::StartUp { is_system: true }
+        )
     }
 }
 
@@ -139,6 +215,22 @@ fn is_of_runtime(name: &str) -> bool {
 /// Whether nothing at a frame is the program's, so that it is not the place to change.
 pub(crate) fn is_system(frame: &Frame) -> bool {
     frame.is_kernel || Call::all_at(frame).all(|call| call.role.is_system())
+}
+
+/// Whether a frame is in Python or Java, which go by the binaries `[Python]` and `[Java]`.
+pub(crate) fn is_script(frame: &Frame) -> bool {
+    matches!(frame.dso.path.as_bytes(), [b'[', b'A'..=b'Z', ..])
+}
+
+/// Whether the innermost function at a frame is of the standard library of Python or Java.
+pub(crate) fn is_of_script_library(frame: &Frame) -> bool {
+    Call::all_at(frame).next().is_some_and(|call| call.role == Role::Script { is_library: true })
+}
+
+/// Whether a frame stands for no function, as `[truncated]` and `[GIL wait]` do.
+pub(crate) fn is_label(frame: &Frame) -> bool {
+    let is_bracketed = |name: &str| name.starts_with('[');
+    frame.symbol.as_ref().map_or(is_bracketed(&frame.dso.path), |it| is_bracketed(&it.name))
 }
 
 pub(super) fn after_any<'a>(name: &'a str, prefixes: &[&str]) -> Option<&'a str> {

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::plumbing::{self, Part, binary_label};
 use super::recursion::with_depth;
-use super::roles::{Call, Role, without_version};
+use super::roles::{Call, Company, Role, without_version};
 use crate::intern::Stacks;
 use crate::{Dso, Frame, FrameId, Inlined, Profile, StackId, Symbol};
 
@@ -38,9 +38,12 @@ pub(super) struct Function {
     start: u64,
 }
 
+/// A name and a binary. Python's modules reuse names, so there the symbol's start counts too.
+type Identity = (Option<Arc<str>>, Arc<Dso>, u64);
+
 pub(super) struct Functions {
     all: Vec<Function>,
-    numbers: HashMap<(Option<Arc<str>>, Arc<Dso>), usize>,
+    numbers: HashMap<Identity, usize>,
     /// For each frame, innermost first.
     of_frame: Vec<Vec<usize>>,
     no_binary: Arc<Dso>,
@@ -58,8 +61,11 @@ impl Functions {
         for frame in &profile.frames {
             let inlined = frame.inlined.iter().map(|inlined| Some(&inlined.name));
             let names = inlined.chain([frame.symbol.as_ref().map(|symbol| &symbol.name)]);
+            let symbol = frame.symbol.as_ref().filter(|_| &*frame.dso.path == "[Python]");
             let number = |(name, call): (Option<_>, Call)| {
-                table.number(name.map(shown), &frame.dso, frame.is_kernel, call.role)
+                let identity =
+                    (name.map(shown), frame.dso.clone(), symbol.map_or(0, |it| it.start));
+                table.number(identity, frame.is_kernel, call.role)
             };
             let numbers: Vec<usize> = names.zip(Call::all_at(frame)).map(number).collect();
             if let Some(symbol) = &frame.symbol {
@@ -70,15 +76,10 @@ impl Functions {
         table
     }
 
-    fn number(
-        &mut self,
-        name: Option<Arc<str>>,
-        dso: &Arc<Dso>,
-        is_kernel: bool,
-        role: Role,
-    ) -> usize {
-        *self.numbers.entry((name.clone(), dso.clone())).or_insert_with(|| {
-            self.all.push(Function { name, dso: dso.clone(), is_kernel, role, depth: 0, start: 0 });
+    fn number(&mut self, identity: Identity, is_kernel: bool, role: Role) -> usize {
+        *self.numbers.entry(identity).or_insert_with_key(|(name, dso, _)| {
+            let (name, dso) = (name.clone(), dso.clone());
+            self.all.push(Function { name, dso, is_kernel, role, depth: 0, start: 0 });
             self.all.len() - 1
         })
     }
@@ -102,7 +103,7 @@ impl Functions {
         let is_kernel = like.is_some_and(|function| function.is_kernel);
         let role = like.map_or(Role::Program, |function| function.role);
         let dso = like.map_or(&self.no_binary, |function| &function.dso).clone();
-        Step { function: self.number(Some(text.into()), &dso, is_kernel, role), site: None }
+        Step { function: self.number((Some(text.into()), dso, 0), is_kernel, role), site: None }
     }
 
     /// One thread's stack without its start-up frames, and with one step for each run of the
@@ -112,7 +113,8 @@ impl Functions {
             let &Function { ref name, ref dso, is_kernel, role, .. } = self.of(step);
             Call { name: name.as_deref(), dso, is_kernel, role }
         };
-        let calls: Vec<Call> = steps.iter().map(call).collect();
+        let mut calls: Vec<Call> = steps.iter().map(call).collect();
+        Company::settle_all(&mut calls);
         let labelled = |part| match part {
             Part::Kept(at) => (steps[at], None),
             Part::Unnamed(at) => (steps[at].alone(), Some(binary_label(calls[at].dso))),

@@ -72,6 +72,40 @@ fn why_tells_the_programs_part_of_the_same_stack() {
 }
 
 #[test]
+fn an_interpreter_and_its_library_are_plumbing_beside_a_script() {
+    let (start, sleep) = ("[Java]/java.lang.Thread.run", "libjvm.so/JVM_Sleep k/__x64_sys_futex");
+    for (stack, expected) in [
+        ("_start python3/Py_Main python3/eval python3/?".to_owned(), "Py_Main;eval;[python3]"),
+        ("python3/Py_Main [Python]/f python3/sort libc.so.6/free".to_owned(), "f;sort"),
+        (
+            format!("{start} [Java]/App.work [Java]/java.lang.Thread.sleep {sleep}"),
+            "App.work;java.lang.Thread.sleep [syscall futex]",
+        ),
+        (
+            format!("{start} [Java]/java.util.Timer.loop [Java]/java.lang.Thread.sleep {sleep}"),
+            "java.util.Timer.loop;java.lang.Thread.sleep;JVM_Sleep [syscall futex]",
+        ),
+    ] {
+        assert_eq!(shaped(&brief(), Running, &stack), expected);
+    }
+}
+
+#[test]
+fn by_thread_the_programs_function_has_the_self() {
+    for (state, stack, expected) in [
+        (Interruptible, "main f+std::wait libc.so.6/read k/schedule", "f"),
+        (Running, "main f libc.so.6/memcpy", "memcpy"),
+        (Running, "[Python]/f python3/alloc libc.so.6/malloc", "f"),
+        (Running, "[Python]/f python3/call libblas.so/dgemm", "dgemm"),
+        (Interruptible, "[unknown]/[truncated] libc.so.6/poll", "poll"),
+    ] {
+        let shaped = brief().apply_by_thread(&profile(&[("app", state, stack, 1)]));
+        let leaf = shaped.frame(shaped.rows[0].leaf);
+        assert_eq!(crate::report::function_label(leaf), expected);
+    }
+}
+
+#[test]
 fn recursion_is_folded_with_its_depth() {
     for (stack, expected) in [
         ("main f f f+f f+g", "main;f [up to 5 deep];g"),

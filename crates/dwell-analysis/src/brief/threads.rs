@@ -7,7 +7,7 @@ use dwell_format::offcpu::TimeKind;
 use dwell_format::text::counted;
 use hashbrown::HashMap;
 
-use super::roles::is_system;
+use super::Credit;
 use crate::causes::asks_for_lock;
 use crate::{Profile, Row, State};
 
@@ -32,7 +32,7 @@ struct Life<'a> {
 /// the whole story.
 pub(super) fn idle(profile: &Profile) -> BTreeSet<ThreadId> {
     let mut lives: BTreeMap<ThreadId, Life> = BTreeMap::new();
-    let events = &profile.events;
+    let (events, credit) = (&profile.events, Credit::new(profile));
     for row in profile.rows.iter().filter(|row| events[row.event].time.is_some()) {
         let life = lives.entry((row.pid, row.tid)).or_default();
         life.total = life.total.saturating_add(row.period);
@@ -43,10 +43,9 @@ pub(super) fn idle(profile: &Profile) -> BTreeSet<ThreadId> {
         let frames = profile.stack(row.stack).iter().map(|&id| profile.frame(id));
         if events[row.event].time == Some(TimeKind::Blocked)
             && row.state != Some(State::Uninterruptible)
-            && !asks_for_lock(frames.clone())
+            && !asks_for_lock(frames)
         {
-            let own = frames.filter(|frame| !is_system(frame));
-            let place = own.filter_map(|frame| Some(&*frame.symbol.as_ref()?.name)).next();
+            let place = profile.frame(credit.of(row).0).symbol.as_ref().map(|it| &*it.name);
             let asleep = life.asleep.entry(place).or_default();
             *asleep = asleep.saturating_add(row.period);
         }

@@ -6,14 +6,14 @@ use dwell_format::wakes::State;
 
 use super::{Object, StackRef, ThreadId, Timeline, Wait};
 use crate::Frame;
-use crate::brief::own_functions;
+use crate::brief::{is_of_script_library, is_script, own_functions};
 use crate::report::frame_labels;
 
 /// Only under these is the word past a futex its owner.
 const MUTEX_CALLS: [&str; 3] =
     ["pthread_mutex_lock", "pthread_mutex_timedlock", "pthread_mutex_clocklock"];
 /// Parts of names, in lower case.
-const LOCK_CALLS: [&str; 14] = [
+const LOCK_CALLS: [&str; 18] = [
     "mutex_lock",
     "mutex_timedlock",
     "mutex_clocklock",
@@ -26,10 +26,18 @@ const LOCK_CALLS: [&str; 14] = [
     "lockacquire",
     "objectmonitor::enter",
     "take_gil",
+    "[gil wait]",
+    "reentrantlock.lock",
+    "readlock.lock",
+    "writelock.lock",
     "locks_lock_inode_wait",
     "do_lock_file_wait",
 ];
-/// A lock is asked for within this many functions of the wait, the kernel's aside.
+/// Python's conditions, queues and joins are made of these too.
+const PYTHON_LOCK_CALLS: [&str; 4] =
+    ["pythread_acquire_lock", "acquire_timed", "pymutex_lock", "rlock_acquire"];
+/// A lock is asked for within this many native functions of the wait, the kernel's aside, or within
+/// as many of Python or Java.
 const LOCK_DEPTH: usize = 12;
 
 /// The way in which a thread waits.
@@ -54,13 +62,20 @@ fn names(frame: &Frame) -> impl DoubleEndedIterator<Item = &str> {
 
 /// The names next to a wait, in lower case. `frames` come innermost first.
 fn near_wait<'a>(frames: impl Iterator<Item = &'a Frame> + Clone) -> Vec<String> {
-    let of = |is_kernel| frames.clone().filter(move |it| it.is_kernel == is_kernel).flat_map(names);
-    of(true).chain(of(false).take(LOCK_DEPTH)).map(str::to_lowercase).collect()
+    let of = |is_kernel, is_of_script| {
+        let frames = frames.clone().filter(move |it| it.is_kernel == is_kernel);
+        frames.filter(move |it| is_script(it) == is_of_script).flat_map(names)
+    };
+    let user = of(false, false).take(LOCK_DEPTH).chain(of(false, true).take(LOCK_DEPTH));
+    of(true, false).chain(user).map(str::to_lowercase).collect()
 }
 
 pub(crate) fn asks_for_lock<'a>(frames: impl Iterator<Item = &'a Frame> + Clone) -> bool {
+    let script = frames.clone().find(|frame| is_script(frame));
+    let is_in_own_script = script.is_some_and(|frame| !is_of_script_library(frame));
+    let calls = LOCK_CALLS.iter().chain(PYTHON_LOCK_CALLS.iter().filter(|_| is_in_own_script));
     near_wait(frames).iter().any(|name| {
-        LOCK_CALLS.iter().any(|call| name.contains(call)) || name == "flock" || name == "lockf"
+        calls.clone().any(|call| name.contains(call)) || name == "flock" || name == "lockf"
     })
 }
 
@@ -94,16 +109,22 @@ impl Timeline {
             "waitid",
             "pthread_join",
             "clockjoin",
+            "thread.join",
             "vfork",
         ]) {
             Manner::Child
         } else if state == State::Uninterruptible {
             Manner::Uninterruptible
-        } else if has(&["nanosleep"]) {
+        } else if has(&["nanosleep", "time_sleep", "java.lang.thread.sleep"]) {
             Manner::Sleep
         } else {
             Manner::Event
         }
+    }
+
+    /// Whether `wait` was for Python's global interpreter lock.
+    pub fn is_for_gil(&self, wait: &Wait) -> bool {
+        self.stack(wait.stack).flat_map(names).any(|name| name == "[GIL wait]")
     }
 
     fn is_mutex(&self, wait: &Wait) -> bool {

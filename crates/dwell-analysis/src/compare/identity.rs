@@ -73,6 +73,13 @@ pub fn binary_identity(dso: &Dso) -> &str {
 /// that a binary has no names for is one function.
 pub fn function_identities(frame: &Frame) -> impl Iterator<Item = Cow<'_, str>> {
     let host = match (&frame.symbol, binary_identity(&frame.dso)) {
+        // Python's names leave their module out.
+        (Some(symbol), "[Python]") => {
+            match frame.line.as_ref().and_then(|it| it.file.rsplit('/').next()) {
+                Some(file) => format!("{} ({file})", without_depth(&symbol.name)).into(),
+                None => without_depth(&symbol.name).into(),
+            }
+        }
         (Some(symbol), _) if !symbol.name.starts_with("[JIT]") => function_identity(&symbol.name),
         (_, binary) if binary.starts_with('[') => binary.into(),
         (_, binary) => format!("[{binary}]").into(),

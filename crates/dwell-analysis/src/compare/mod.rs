@@ -9,13 +9,12 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 pub(crate) use self::identity::without_suffixes;
 pub use self::identity::{binary_identity, function_identities, function_identity};
 pub use self::noise::{Amount, DEFAULT_DRIFT, Judge, Judgement, Spent, Verdict};
-use crate::brief::is_system;
-use crate::brief::without_count;
+use crate::brief::{Credit, is_script, is_system, without_count};
 use crate::report::View;
 use crate::{Frame, Profile, Row};
 
@@ -98,7 +97,7 @@ impl<'a> Named<'a> {
     }
 
     /// The places that a row counts for.
-    fn places(&self, row: &'a Row, spent: Spent, options: &Options) -> Vec<Place<'_>> {
+    fn places(&self, row: &'a Row, credit: &Credit, options: &Options) -> Vec<Place<'_>> {
         let profile = self.side.profile;
         let stack = profile.stack(row.stack);
         let has = |key| options.keys.contains(&key);
@@ -136,19 +135,18 @@ impl<'a> Named<'a> {
             places.dedup();
             return places;
         }
-        // Every wait ends in the same few functions of the kernel.
-        let is_own = |frame: &Frame| !is_system(frame) && !frame.dso.path.starts_with('[');
-        let caller = stack.iter().find(|&&id| is_own(profile.frame(id)));
-        vec![place(caller.filter(|_| spent != Spent::Running).map_or(row.leaf, |&id| id), 0)]
+        let (frame, level) = credit.of(row);
+        vec![place(frame, level)]
     }
 
     fn add_up(&self, options: &Options) -> BTreeMap<Spent, (Amount, Amounts<'_>)> {
         let mut sections: BTreeMap<Spent, (Amount, Amounts)> = BTreeMap::new();
+        let credit = Credit::new(self.side.profile);
         for row in self.side.rows() {
             let (spent, amount) = (Spent::of(row), Amount::of(row));
             let (total, amounts) = sections.entry(spent).or_default();
             total.add(amount);
-            for place in self.places(row, spent, options) {
+            for place in self.places(row, &credit, options) {
                 amounts.entry(place).or_default().add(amount);
             }
         }
@@ -165,7 +163,8 @@ pub fn compare<'a>(
 ) -> Vec<Section<'a>> {
     let (mut before, mut after) = (old.add_up(options), new.add_up(options));
     let tests = before.values().chain(after.values()).map(|(_, amounts)| amounts.len()).sum();
-    let is_rebuilt = builds(old.side.profile) != builds(new.side.profile);
+    let is_rebuilt =
+        builds(old.side.profile) != builds(new.side.profile) || has_moved_scripts(old, new);
     let section = |spent| {
         let (before, after) = (before.remove(&spent), after.remove(&spent));
         if before.is_none() && after.is_none() {
@@ -207,6 +206,22 @@ fn builds(profile: &Profile) -> Vec<&[u8]> {
     ids.sort_unstable();
     ids.dedup();
     ids
+}
+
+/// A function in Python or Java has no build, but its symbol's start follows from its first line.
+fn has_moved_scripts<'a>(old: &'a Named<'a>, new: &'a Named<'a>) -> bool {
+    let starts = |named: &'a Named<'a>| {
+        let frames = named.side.profile.frames.iter().zip(&named.functions);
+        let scripts = frames.filter(|(frame, _)| is_script(frame));
+        let start = |(frame, names): (&Frame, &'a Vec<String>)| {
+            Some((names.last()?, frame.symbol.as_ref()?.start))
+        };
+        let mut starts: HashMap<_, HashSet<u64>> = HashMap::new();
+        scripts.filter_map(start).for_each(|it| _ = starts.entry(it.0).or_default().insert(it.1));
+        starts
+    };
+    let old = starts(old);
+    starts(new).iter().any(|(name, new)| old.get(name).is_some_and(|old| old.is_disjoint(new)))
 }
 
 /// Says so if only one side can tell which functions were inlined.

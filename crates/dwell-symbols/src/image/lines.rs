@@ -12,7 +12,7 @@ use super::scopes::{Reader, Scopes, is_c_plus_plus};
 use crate::demangle::display_name;
 use crate::diagnostics::lock;
 use crate::elf::{Elf, path_of};
-use crate::{Inlined, SourceInfo, SourceLine};
+use crate::{Inlined, SourceDigest, SourceInfo, SourceLine};
 
 pub(super) struct Lines {
     state: Mutex<State>,
@@ -120,6 +120,26 @@ impl Lines {
             ));
         }
         unit
+    }
+}
+
+impl Image {
+    pub fn source_digests(&self, offset: u64) -> Option<Vec<SourceDigest>> {
+        let (address, state) = (self.address_of(offset)?, lock(&self.lines()?.state));
+        let unit = state.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        let header = unit.line_program.as_ref()?.header();
+        let path = |value| Some(path_of(unit.attr_string(value).ok()?.bytes()).to_owned());
+        let base = path_of(unit.comp_dir.as_ref().map_or(b"", |directory| directory.bytes()));
+        let digest = |file: &gimli::FileEntry<Reader>| {
+            // The first directory is that of the compilation.
+            let directory = file.directory(header).filter(|_| file.directory_index() != 0);
+            let directory = directory.and_then(path).unwrap_or_default();
+            let name = base.join(directory.join(path(file.path_name())?));
+            let name = printable(name.as_os_str().as_encoded_bytes());
+            Some(SourceDigest { file: name.into(), md5: *file.md5() })
+        };
+        let files = header.file_names().iter().filter(|file| *file.md5() != [0; 16]);
+        Some(files.filter_map(digest).collect())
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod browser;
 mod foreign;
+mod kernel;
 mod programs;
+mod scripts;
 mod sources;
 
 use dwell_testkit::{Outcome, Run, Scratch};

@@ -42,7 +42,23 @@ fn source_text_cannot_drive_the_terminal() {
     assert!(annotate(&scratch, "find_bucket").stdout.contains("~key \\x1b[2J"));
 }
 
-/// An interpreter's frames are like these: they have a line, and no instruction.
+#[test]
+fn a_checksum_tells_a_changed_source_whatever_its_date() {
+    let Some(scratch) = dwell_testkit::has_tool("clang").then(buckets).flatten() else { return };
+    scratch.tool("clang", "-O2 -gdwarf-5 -DDIVIDE src/buckets.c -o buckets").succeeds();
+    scratch.dwell("record -e cpu-clock -- ./buckets 30000").succeeds();
+    scratch.write("checkout/buckets.c", BUCKETS);
+    scratch.write("src/buckets.c", BUCKETS);
+    assert!(!annotate(&scratch, "find_bucket").stderr.contains("changed"));
+
+    scratch.write("src/buckets.c", BUCKETS.replace("% size", "/ size"));
+    scratch.sh("touch -d 2001-01-01 src/buckets.c").succeeds();
+    let changed = annotate(&scratch, "find_bucket");
+    assert!(changed.stderr.contains("to judge by its checksum"), "{changed}");
+    let found = annotate(&scratch, "find_bucket --source-dir src --source-dir checkout");
+    assert!(found.stdout.contains("% size") && !found.stderr.contains("changed"), "{found}");
+}
+
 #[test]
 fn frames_without_machine_code_show_source_lines() {
     let Some(scratch) = buckets() else { return };
@@ -55,7 +71,7 @@ fn frames_without_machine_code_show_source_lines() {
         DWELL_DEBUG_DIR=$PWD/debug dwell annotate --stdio find_bucket"#;
     let listing = scratch.sh(script).succeeds();
     assert!(listing.stderr.contains("no instructions to show"), "{listing}");
-    assert!(lines(&listing).iter().all(|line| line.contains("% buckets.c:")), "{listing}");
+    assert!(lines(&listing).iter().all(|line| line.contains("buckets.c:")), "{listing}");
     let hottest = |outcome: &Outcome| {
         let lines = outcome.stdout.lines().skip_while(|line| !line.ends_with("Hottest"));
         lines.take_while(|line| *line != "#").collect::<Vec<_>>().join("\n")

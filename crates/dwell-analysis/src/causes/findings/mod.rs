@@ -138,6 +138,11 @@ impl Timeline {
         })
     }
 
+    /// The deadlocks and the hangs of [`Timeline::findings`], without the cost of the rest.
+    pub fn stuck(&self) -> Result<(Vec<Vec<Stuck<'_>>>, Vec<Stuck<'_>>)> {
+        stuck::find(self)
+    }
+
     fn is_lock(&self, wait: &Wait) -> bool {
         self.manner(wait.state, wait.stack) == super::Manner::Lock
     }

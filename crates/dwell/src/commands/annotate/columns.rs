@@ -27,6 +27,8 @@ pub struct Columns<'a> {
     /// The period that is 100%.
     whole: u64,
     address_width: usize,
+    /// Of line numbers, where the source is shown with its indentation.
+    number_width: usize,
 }
 
 impl<'a> Columns<'a> {
@@ -46,8 +48,15 @@ impl<'a> Columns<'a> {
             Content::Instruction { instruction, .. } => Some(instruction.address),
             Content::Source { .. } => None,
         });
+        let number_width = |line: &Line| match &line.content {
+            Content::Source { place, is_doubtful, .. } if last_address.is_none() => {
+                place.line.to_string().len() + usize::from(*is_doubtful)
+            }
+            _ => 0,
+        };
         Self {
             annotator,
+            number_width: lines.iter().map(number_width).max().unwrap_or(0),
             columns: columns.into_iter().filter(|it| it.2).map(|it| (it.0, it.1)).collect(),
             whole: listing.total.own,
             address_width: format!("{:x}", last_address.unwrap_or(0)).len(),
@@ -87,7 +96,8 @@ impl<'a> Columns<'a> {
                     inlined.as_ref().map_or(String::new(), |it| format!("{it} (inlined) "));
                 let (indent, doubt) = ("| ".repeat(*depth), if *is_doubtful { "?" } else { "" });
                 let source = source.as_deref().unwrap_or_default();
-                write!(text, "  {indent}{function}{file}:{}{doubt}  {source}", place.line)
+                let (number, width) = (format!("{}{doubt}", place.line), self.number_width);
+                write!(text, "  {indent}{function}{file}:{number:width$}  {source}")
             }
             Content::Instruction { instruction, is_target } => {
                 let arrow = match instruction.flow {

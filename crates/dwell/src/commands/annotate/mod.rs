@@ -12,6 +12,7 @@ use dwell_analysis::annotate::{
 };
 use dwell_analysis::report::{Nanoseconds, View};
 use dwell_analysis::{Detail, Places, Profile};
+use dwell_format::attr::field;
 use dwell_format::offcpu::TimeKind;
 use dwell_format::text::counted;
 
@@ -27,6 +28,7 @@ pub const SKID: &str =
 const MOST_SUGGESTED: usize = 5;
 
 #[derive(clap::Args)]
+#[command(mut_arg("input", reading::several_inputs))]
 #[command(after_help = "Examples:
   dwell annotate                         # Browse the function that ran longest
   dwell annotate --stdio parse -M intel  # Print parse, in Intel's syntax
@@ -99,6 +101,7 @@ enum SyntaxName {
 pub struct Style {
     pub syntax: Syntax,
     pub shows_source: bool,
+    shows_calls: bool,
     shows_bytes: bool,
     shows_directories: bool,
     shows_samples: bool,
@@ -110,6 +113,7 @@ impl Default for Style {
         Self {
             syntax: Syntax::default(),
             shows_source: true,
+            shows_calls: true,
             shows_bytes: false,
             shows_directories: false,
             shows_samples: false,
@@ -128,7 +132,9 @@ pub struct Annotator<'a> {
 
 impl Annotator<'_> {
     pub fn list(&self, function: Function<'_>) -> Result<Listing, Unlisted> {
-        annotate::annotate(self.profile, &self.view, function, self.style.syntax, &self.sources)
+        let Style { syntax, shows_calls: counts_calls, .. } = self.style;
+        let options = annotate::Options { syntax, counts_calls };
+        annotate::annotate(self.profile, &self.view, function, options, &self.sources)
     }
 
     fn amount(&self, period: u64) -> String {
@@ -170,42 +176,49 @@ impl Annotator<'_> {
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    if args.name().is_none() {
+        args.function = args.read.input.take_argument();
+    }
     ensure!(
         !args.tui || browser::is_available(),
         "--tui needs a terminal, with TERM set; --stdio prints text"
     );
     let mut options = args.read.options()?;
     // Debug information is read for the chosen function alone, and callers must not be filtered.
-    options.inlines = false;
+    (options.inlines, options.runtime_sources) = (false, true);
     let places = std::mem::take(&mut options.filter.places);
-    let symfs = options.symbols.symfs.clone();
-    let mut session = reading::open(&args.read.input.path()?, options)?;
+    let mut session = args.read.input.open(options)?;
 
     let choice = ViewArgs { events: args.event.iter().cloned().collect(), ..ViewArgs::default() };
     let mut views = one_view::candidates(&choice, &session)?;
     let events = &session.header().events;
     let is_wait = |&event: &usize| dwell_format::offcpu::is_wait(&events[event]);
-    let callers = args.children || views.iter().any(|view| view.events.iter().any(is_wait));
+    let shows_calls = args.children || views.iter().any(|view| view.events.iter().any(is_wait));
+    // Only dwell records frames of Python and Java, and they are the callers of what was sampled.
+    let may_have_scripts = session.header().features.recording_id().is_some()
+        && !events.iter().any(|event| event.attr.samples(field::STACK_USER));
+    let callers = shows_calls || may_have_scripts;
     let profile = session.profile(Detail { callers, ..Detail::default() })?;
     let (view, has_samples) = one_view::first_with_samples(&mut views, &profile);
     one_view::say_what_is_shown(&choice, &session, &view, has_samples);
 
-    let sources = Sources { directories: args.source_dir.clone(), symfs };
-    let annotator = Annotator { profile: &profile, view, sources, style: args.style() };
-    let outcome = args.show(annotator, &places, callers);
+    let sources = Sources { directories: args.source_dir.clone(), ..Sources::of(&session) };
+    let annotator = Annotator { profile: &profile, view, sources, style: args.style(shows_calls) };
+    let outcome = args.show(annotator, &places);
     reading::finish(&session);
     outcome
 }
 
 impl Args {
-    fn style(&self) -> Style {
+    fn style(&self, shows_calls: bool) -> Style {
         Style {
             syntax: match self.disassembler_style {
                 SyntaxName::Att => Syntax::Att,
                 SyntaxName::Intel => Syntax::Intel,
             },
             shows_source: !self.no_source,
+            shows_calls,
             shows_bytes: self.asm_raw,
             shows_directories: self.full_paths,
             shows_samples: self.show_nr_samples,
@@ -217,13 +230,8 @@ impl Args {
         self.function.as_deref().or(self.symbol.as_deref())
     }
 
-    fn show(
-        &self,
-        annotator: Annotator,
-        places: &Places,
-        has_callers: bool,
-    ) -> anyhow::Result<ExitCode> {
-        let functions = self.choose(&annotator, places, has_callers)?;
+    fn show(&self, annotator: Annotator, places: &Places) -> anyhow::Result<ExitCode> {
+        let functions = self.choose(&annotator, places)?;
         let is_text = self.stdio || self.percent_limit.is_some() || self.context.is_some();
         let browses = self.tui || !is_text && browser::is_available();
         let wants_one = browses || self.name().is_none() && self.percent_limit.is_none();
@@ -264,13 +272,14 @@ impl Args {
         &self,
         annotator: &Annotator<'a>,
         places: &Places,
-        has_callers: bool,
     ) -> anyhow::Result<Vec<Function<'a>>> {
+        let has_callers = annotator.style.shows_calls;
         let matching = |test: &dyn Fn(&dwell_analysis::Frame) -> bool| -> Vec<Function<'a>> {
             let admits = |frame: &_| places.admits(frame) && test(frame);
             let found = annotate::functions(annotator.profile, &annotator.view, admits).into_iter();
             let limit = self.percent_limit.unwrap_or(0.0);
             found
+                .filter(|(function, cost)| has_callers || cost.samples > 0 || function.is_script())
                 .filter(|(_, cost)| annotator.percent_of_all(cost) >= limit)
                 .map(|it| it.0)
                 .collect()

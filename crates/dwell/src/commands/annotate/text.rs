@@ -47,19 +47,17 @@ pub fn write(
 }
 
 /// For each line, whether it is an instruction within `context` of one that costs anything, or a
-/// source line above such an instruction.
+/// source line above such an instruction. Where there are none, source lines take their place.
 fn kept(listing: &Listing, context: Option<usize>) -> Vec<bool> {
-    let lines = &listing.lines;
-    let Some(context) = context.filter(|_| listing.has_instructions()) else {
-        return vec![true; lines.len()];
-    };
-    let instructions = lines.iter().filter(|line| line.is_instruction()).enumerate();
+    let (lines, has_instructions) = (&listing.lines, listing.has_instructions());
+    let Some(context) = context else { return vec![true; lines.len()] };
+    let counted = lines.iter().filter(|line| line.is_instruction() == has_instructions).enumerate();
     let costly: Vec<usize> =
-        instructions.filter(|(_, line)| line.cost != Cost::default()).map(|it| it.0).collect();
+        counted.filter(|(_, line)| line.cost != Cost::default()).map(|it| it.0).collect();
     let (mut kept, mut above, mut number) = (vec![false; lines.len()], Vec::new(), 0usize);
     for (at, line) in lines.iter().enumerate() {
-        if let Content::Source { depth, .. } = line.content {
-            above.truncate(depth);
+        if let (Content::Source { depth, .. }, true) = (&line.content, has_instructions) {
+            above.truncate(*depth);
             above.push(at);
             continue;
         }

@@ -5,7 +5,7 @@ mod json;
 mod text;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
@@ -16,7 +16,7 @@ use dwell_analysis::report::View;
 
 pub use self::base::read_base;
 use super::one_view;
-use crate::reading::{self, ReadArgs};
+use crate::reading::ReadArgs;
 use crate::view_args::ViewArgs;
 
 /// The exit status past `--threshold`. An error gives 1, and a mistake in the flags 2.
@@ -136,12 +136,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let keys = args.keys();
     let options =
         dwell_analysis::Options { lines: keys.contains(&Key::Line), ..args.read.options()? };
-    let old_path = args.read.input.with(args.old.clone()).path()?;
-    let new_path = args.read.input.path()?;
-    let paths = [&old_path, &new_path].map(|path| path.display().to_string());
-    ensure!(paths != ["-", "-"], "only one of the recordings can come from standard input");
-    let mut old_session = reading::open(&old_path, options.clone())?;
-    let mut new_session = reading::open(&new_path, options)?;
+    let old_input = args.read.input.with(args.old.clone());
+    let are_piped =
+        [&old_input, &args.read.input].map(|it| it.path().is_ok_and(|it| it == Path::new("-")));
+    ensure!(are_piped != [true; 2], "only one of the recordings can come from standard input");
+    let mut old_session = old_input.open(options.clone())?;
+    let mut new_session = args.read.input.open(options)?;
+    let paths = [&old_session, &new_session].map(|session| session.path().display().to_string());
 
     let (profile, view) = one_view::read(&args.views, &mut new_session)?;
     let new = Side { profile: &profile, view: &view };

@@ -1,10 +1,7 @@
 //! The command that shows more of each finding.
 
-use std::path::Path;
-
 use dwell_analysis::causes::findings::{Route, Shortage, Stall, Stuck};
 use dwell_analysis::causes::{ThreadId, Timeline};
-use dwell_format::text::{printable, quoted};
 
 use crate::commands::wording::seconds;
 
@@ -12,13 +9,12 @@ const MOST_THREADS: usize = 6;
 
 pub struct Advice<'a> {
     timeline: &'a Timeline,
-    /// The recording, as a word for a shell.
+    /// The recording, as words for a shell.
     pub file: String,
 }
 
 impl<'a> Advice<'a> {
-    pub fn new(timeline: &'a Timeline, path: &Path) -> Self {
-        let file = quoted(&printable(path.as_os_str().as_encoded_bytes())).into_owned();
+    pub fn new(timeline: &'a Timeline, file: String) -> Self {
         Self { timeline, file }
     }
 

@@ -19,6 +19,7 @@ use advice::Advice;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").multiple(true).conflicts_with("input"))]
+#[command(mut_arg("input", reading::several_inputs))]
 #[command(after_help = "Examples:
   dwell why -- ./program          # what made it take so long
   dwell why -p 1234 -- sleep 10   # what stalls or hangs a running process
@@ -50,12 +51,16 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let records = args.pid.is_some() || !args.command.is_empty();
-    let (path, status) =
-        if records { args.record()? } else { (args.input.path()?, ExitCode::SUCCESS) };
-    let mut session = reading::open(&path, args.names.options())?;
+    let (input, status) = match records {
+        true => args.record().map(|(path, status)| (args.input.with(path), status))?,
+        false => (args.input.clone(), ExitCode::SUCCESS),
+    };
+    let mut session = input.open(args.names.options())?;
+    let path = session.path().to_owned();
+    let file = input.words().unwrap_or_else(|| path.display().to_string());
     Timeline::require_wakers(session.header())?;
     let timeline = session.timeline()?;
-    let (findings, advice) = (timeline.findings()?, Advice::new(&timeline, &path));
+    let (findings, advice) = (timeline.findings()?, Advice::new(&timeline, file));
     let warnings = session.warnings();
     // The recorder has just said what it lost.
     let said = if records { dwell_analysis::recorded_gaps(&path)? } else { Vec::new() };

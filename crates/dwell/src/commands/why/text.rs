@@ -12,6 +12,8 @@ const MOST_LINES: usize = 60;
 /// Of the threads of a deadlock, and of the places of a program that stands still.
 const MOST_LISTED: usize = 5;
 const UNSEEN: &str = "Goroutines and async tasks wait where the scheduler cannot see, so only their threads show here.";
+const GIL_REMEDY: &str =
+    "processes in place of threads, or native code that lets the GIL go, for that work";
 
 type Lines = Vec<String>;
 
@@ -143,8 +145,10 @@ impl Writer<'_> {
             [command] if *is_command => {
                 let life = self.timeline.life(command);
                 let has_ended = self.timeline.thread(command).exit.is_some();
-                let (verb, length) =
-                    (if has_ended { "took" } else { "ran for" }, time(life.end - life.start));
+                let (verb, length) = (
+                    if has_ended { "took" } else { "was watched for" },
+                    time(life.end - life.start),
+                );
                 format!(
                     "`{}` {verb} {length}, with {size}.",
                     cut(&self.process(command), WIDTH / 2)
@@ -288,7 +292,9 @@ impl Writer<'_> {
 
     fn stall(&self, stall: &Stall<'_>) -> Lines {
         let longest = &stall.waits[0];
+        let is_for_gil = self.timeline.is_for_gil(longest);
         let what = match stall.manner {
+            _ if is_for_gil => " for the GIL",
             Manner::Lock => " for a lock",
             Manner::Uninterruptible => " inside the kernel",
             _ => "",
@@ -325,6 +331,9 @@ impl Writer<'_> {
                 count => format!(", and {}", counted(count as u64, "more place")),
             };
             lines.extend(field("also", format!("held up {name} in {place}{others}")));
+        }
+        if is_for_gil {
+            lines.extend(field("try", GIL_REMEDY.to_owned()));
         }
         lines.extend(more(self.advice.stall(stall)));
         lines

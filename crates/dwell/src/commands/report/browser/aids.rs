@@ -32,11 +32,10 @@ impl<'a> Aids<'a> {
         let function = site.and_then(|site| Function::behind(site.frame, self.profile));
         let function =
             function.context("This line is no single function with a name: move to one")?;
-        let symfs = self.session.options().symbols.symfs.clone();
         let annotator = Annotator {
             profile: self.profile,
             view: view.clone(),
-            sources: Sources { symfs, ..Sources::default() },
+            sources: Sources::of(self.session),
             style: Style::default(),
         };
         Viewer::new(annotator, function)
