@@ -101,6 +101,19 @@ impl Diagnostics {
         lock(&self.missing).insert(name);
     }
 
+    /// A binary that stays loaded warns only once, so its warning must outlast a part. Those of
+    /// processes that come and go must not pile up.
+    pub fn forget_passing(&self) {
+        const MOST_KEPT: usize = 20;
+        let mut warnings = lock(&self.warnings);
+        if warnings.len() > MOST_KEPT {
+            warnings.clear();
+        }
+        lock(&self.missing).clear();
+        lock(&self.failure).take();
+        self.searches.iter().for_each(|searches| lock(searches).clear());
+    }
+
     pub fn fail(&self, error: Error) {
         lock(&self.failure).get_or_insert(error);
     }

@@ -172,6 +172,23 @@ impl Library {
         drop(shelves);
     }
 
+    /// For a reader that keeps one library over the parts of a recording in progress. Forgets what
+    /// a later part may know better, and the binaries that no part uses any more.
+    pub fn forget_changing(&self) {
+        let mut shelves = lock(&self.shelves);
+        shelves.binaries.retain(|_, (binary, _)| match &binary.kind {
+            Kind::Jit(_) => false,
+            Kind::Image(image) => !image.was_missed(),
+            Kind::Kernel(_) | Kind::Module(_) => true,
+        });
+        shelves.notes.clear();
+        drop(shelves);
+        lock(&self.context.jit_processes).clear();
+        self.context.diagnostics.forget_passing();
+        self.runtime_frames.clear();
+        self.release_unused();
+    }
+
     /// What was missing, mismatched or damaged so far, each said once and in a fixed order.
     pub fn warnings(&self) -> Vec<String> {
         let binaries = self.binaries();

@@ -20,6 +20,10 @@ impl RuntimeFrames {
         self.has_any.store(true, Ordering::Release);
     }
 
+    pub(crate) fn clear(&self) {
+        lock(&self.by_id).clear();
+    }
+
     /// Spares other recordings all further work.
     #[inline]
     pub fn has_any(&self) -> bool {

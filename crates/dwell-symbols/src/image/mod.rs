@@ -131,6 +131,11 @@ impl Image {
         self.main.get().is_none()
     }
 
+    /// Whether the file was looked for, and not found.
+    pub fn was_missed(&self) -> bool {
+        self.main.get().is_some_and(|main| main.elf.is_none())
+    }
+
     /// The file that was mapped, or a copy of it.
     pub fn main(&self) -> Option<&Elf> {
         self.search().elf.as_ref()

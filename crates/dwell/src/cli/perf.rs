@@ -23,7 +23,6 @@ const SUBCOMMANDS: &[(&str, Option<&str>)] = &[
     ("sched", Some("`dwell record --off-cpu` shows time spent blocked and preempted")),
     ("test", Some("`dwell doctor` shows what works on this machine")),
     ("timechart", Some("`dwell data convert --to-firefox` gives a timeline for each thread")),
-    ("top", Some("`dwell record -a -- sleep 5` and then `dwell report` show the same")),
     ("trace", Some("`dwell record -e 'syscalls:*'` and `dwell script` list system calls")),
     ("version", Some("use `dwell --version`")),
 ];

@@ -18,6 +18,7 @@ mod record_first;
 mod report;
 mod script;
 mod stat;
+mod top;
 mod waits;
 mod why;
 mod wording;
@@ -32,6 +33,8 @@ pub enum Command {
     Record(Box<record::Args>),
     /// Show where the time went
     Report(Box<report::Args>),
+    /// Watch where threads run and wait, live
+    Top(Box<top::Args>),
     /// List waits, each with its cause
     Waits(Box<waits::Args>),
     /// Rank what changed between two recordings
@@ -68,6 +71,7 @@ impl Command {
             Self::Why(args) => why::run(*args),
             Self::Record(args) => record::run(*args),
             Self::Report(args) => report::run(*args),
+            Self::Top(args) => top::run(*args),
             Self::Waits(args) => waits::run(*args),
             Self::Diff(args) => diff::run(*args),
             Self::Annotate(args) => annotate::run(*args),

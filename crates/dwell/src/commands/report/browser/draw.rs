@@ -1,21 +1,25 @@
 //! The browser's screen: a title, the columns' titles, the lines, and a status line.
 
 use dwell_analysis::report::{Nanoseconds, Order};
-use dwell_format::text::counted;
+use dwell_format::text::{counted, printable};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style};
-use ratatui::widgets::{Paragraph, Wrap};
+use ratatui::widgets::{Block, Borders, Paragraph, Wrap};
 use unicode_width::UnicodeWidthChar;
 
 use super::super::call_graph;
 use super::super::column::shorten;
+use super::live;
 use super::outline::{Line, Subject};
 use super::state::{Browser, Mode, Sheet, Zoom};
+use crate::commands::top;
 
 /// The shares from which perf colours a line.
 pub const HOT: f64 = 0.05;
 pub const WARM: f64 = 0.005;
+/// Room for a thread with its functions and causes, beneath a rule.
+const FOOT_ROWS: u16 = 9;
 
 pub fn draw(browser: &mut Browser, warnings: usize, frame: &mut Frame) {
     if let Mode::Code(viewer) = &mut browser.mode {
@@ -34,25 +38,44 @@ pub fn draw(browser: &mut Browser, warnings: usize, frame: &mut Frame) {
         return frame.render_widget(Paragraph::new(text).wrap(Wrap { trim: false }), body);
     }
 
+    let body = draw_foot(browser, body, frame);
+    browser.height = usize::from(body.height).saturating_sub(1).max(1);
     let lowest_top = (browser.cursor + 1).saturating_sub(browser.height);
     browser.top = browser.top.clamp(lowest_top, browser.cursor);
-    let Browser { sheet, cursor, top, left, height, .. } = &*browser;
-    let titles = format!("  {}", sheet.grid.line(&sheet.grid.titles));
+    let Browser { sheet, cursor, top, left, height, live, .. } = &*browser;
+    let remarks = if live.is_some_and(|live| !live.is_by_function) { "Mostly in" } else { "" };
+    let titles = format!("  {}{remarks}", sheet.grid.line(&sheet.grid.titles));
     put(frame, body, 0, from_column(&titles, *left), Style::new().bold());
     if sheet.outline.lines.is_empty() {
-        put(
-            frame,
-            body,
-            1,
-            "  Nothing matches. Esc undoes the latest zoom or search.",
-            Style::new(),
-        );
+        let text = match live.is_some() && browser.zooms.is_empty() {
+            true => "  Nothing ran in this period.",
+            false => "  Nothing matches. Esc undoes the latest zoom or search.",
+        };
+        put(frame, body, 1, text, Style::new());
     }
     let lines = sheet.outline.lines.iter().enumerate().skip(*top).take(*height);
     for (row, (index, line)) in (1..).zip(lines) {
-        let style = if index == *cursor { bar } else { heat(sheet, line) };
-        put(frame, body, row, from_column(&line_text(sheet, line), *left), style);
+        let thread = live.and_then(|live| live.thread(&sheet.outline, line.subject));
+        let style = match thread {
+            _ if index == *cursor => bar,
+            Some(thread) if thread.hold_up.is_some() => Style::new().fg(Color::Red),
+            _ if live.is_some() => Style::new(),
+            _ => heat(sheet, line),
+        };
+        let text = line_text(sheet, line) + &thread.map(top::text::remark).unwrap_or_default();
+        put(frame, body, row, from_column(&text, *left), style);
     }
+}
+
+/// Gives what is left of `body`.
+fn draw_foot(browser: &Browser, body: Rect, frame: &mut Frame) -> Rect {
+    let lines = browser.live.map(|live| live::foot(browser, live)).unwrap_or_default();
+    let rows = if lines.is_empty() { 0 } else { FOOT_ROWS.min(body.height / 2) };
+    let [body, foot] =
+        Layout::vertical([Constraint::Fill(1), Constraint::Length(rows)]).areas(body);
+    let text = Paragraph::new(lines.join("\n")).wrap(Wrap { trim: false });
+    frame.render_widget(text.block(Block::new().borders(Borders::TOP)), foot);
+    body
 }
 
 /// Writes one whole line of `area`, if it has that many.
@@ -108,8 +131,16 @@ fn line_text(sheet: &Sheet, line: &Line) -> String {
     format!("   {indent}{marker}{share}{label}")
 }
 
-fn title_text(browser: &Browser) -> String {
+fn view_text(browser: &Browser) -> String {
     let Sheet { plan, outline, .. } = &browser.sheet;
+    if let Some(live) = browser.live {
+        let state = match live {
+            _ if live.is_frozen => "[FROZEN] ",
+            _ if live.period.is_last => "[ENDED] ",
+            _ => "",
+        };
+        return format!("{state}{}", top::text::heading(live.period));
+    }
     let total = outline.table.total();
     let samples = counted(total.samples, "sample");
     let mut text = format!("[{}/{}] ", browser.current + 1, browser.views.len());
@@ -121,7 +152,13 @@ fn title_text(browser: &Browser) -> String {
         }
         _ => format!("{}: {samples}, count {}", plan.view.name, total.period),
     };
+    text
+}
+
+fn title_text(browser: &Browser) -> String {
+    let (plan, mut text) = (&browser.sheet.plan, view_text(browser));
     text += match plan.order {
+        _ if browser.live.is_some() && plan.order == Order::Caller => "",
         _ if plan.graph.style == call_graph::Style::None => "",
         Order::Caller => ", callees",
         Order::Callee => ", callers",
@@ -144,9 +181,12 @@ fn status_text(browser: &Browser, warnings: usize, width: usize) -> String {
     match (&browser.mode, &browser.message) {
         (Mode::Typing(text), _) => format!("Search: {text}_"),
         (Mode::Page { .. }, _) => "Up and Down scroll; any other key goes back".to_owned(),
-        (_, Some(message)) => message.clone(),
+        (_, Some(message)) => printable(message.as_bytes()).into_owned(),
         _ => {
             let mut text = "? keys  q quit".to_owned();
+            if browser.live.is_some() {
+                text += "  f freeze  s save  Tab functions or threads";
+            }
             if warnings > 0 {
                 text += &format!("  i WARNINGS: {warnings}");
             }

@@ -4,6 +4,7 @@ mod aids;
 mod causes;
 pub mod code;
 mod draw;
+pub mod live;
 mod outline;
 mod state;
 mod terminal;
@@ -29,8 +30,7 @@ pub(super) fn run<'a>(
     header: &str,
     aids: Aids<'a>,
 ) -> anyhow::Result<ExitCode> {
-    let about = warnings.iter().map(|warning| format!("Warning: {warning}\n\n"));
-    let mut browser = Browser::new(report, views, first, about.collect::<String>() + header, aids);
+    let mut browser = Browser::new(report, views, first, about(warnings, header), aids, None);
     let mut screen = Screen::open().context("cannot use the terminal; --stdio prints text")?;
     loop {
         screen.draw(|frame| draw::draw(&mut browser, warnings.len(), frame))?;
@@ -40,4 +40,8 @@ pub(super) fn run<'a>(
             Input::Stop(signal) => return Ok(ExitCode::from(128 + signal)),
         }
     }
+}
+
+fn about(warnings: &[String], header: &str) -> String {
+    warnings.iter().map(|warning| format!("Warning: {warning}\n\n")).collect::<String>() + header
 }

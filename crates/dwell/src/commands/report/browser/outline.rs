@@ -1,6 +1,7 @@
 //! A table as a list of lines that open into call trees.
 
-use dwell_analysis::report::{Branch, NodeId, Order, Start, Table, Weight};
+use dwell_analysis::brief::without_depth;
+use dwell_analysis::report::{Branch, Cell, NodeId, Order, SortKey, Start, Table, Weight};
 
 pub struct Line {
     pub depth: usize,
@@ -69,6 +70,20 @@ impl<'a> Outline<'a> {
             Subject::Branch(_, weight) => weight.period,
             Subject::Call(_) => 0,
         }
+    }
+
+    /// Makes `path`, which is that of the line above, the names from an entry down to line `at`.
+    /// They lead to the same line in the outline of another profile. Entries have the one `key`.
+    pub fn follow(&self, path: &mut Vec<String>, at: usize, key: SortKey) {
+        let name = match self.lines[at].subject {
+            Subject::Entry(index) => match self.table.cell(&self.table.entries()[index], key) {
+                Cell::Task { id, .. } => id.to_string().into(),
+                cell => cell.to_string().into(),
+            },
+            Subject::Branch(id, _) | Subject::Call(id) => self.table.stacks().label(id),
+        };
+        path.truncate(self.lines[at].depth);
+        path.push(without_depth(&name).to_owned());
     }
 
     /// The nearest line above that is less deep.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dwell_analysis::Row;
 use dwell_analysis::report::{Order, Site, SortKey, Start, View};
+use hashbrown::HashSet;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::super::call_graph::Style;
@@ -11,6 +12,7 @@ use super::super::column::{Grid, Scale};
 use super::super::plan::{Plan, Report, share};
 use super::Aids;
 use super::code::Viewer;
+use super::live::{self, Live};
 use super::outline::{Outline, Subject};
 
 const HELP: &str = "\
@@ -62,6 +64,20 @@ pub enum Mode<'a> {
     },
 }
 
+/// Where the user stands, in terms that hold for another profile.
+#[derive(Default)]
+pub struct Bookmark {
+    zooms: Vec<Zoom>,
+    reversed: bool,
+    open: HashSet<Vec<String>>,
+    /// The cursor's line, unless it is the first, which stays the first.
+    path: Option<Vec<String>>,
+    cursor: usize,
+    top: usize,
+    left: usize,
+    message: Option<String>,
+}
+
 /// One view under the current zooms.
 pub struct Sheet<'a> {
     pub plan: Plan,
@@ -89,13 +105,21 @@ pub struct Browser<'a> {
     pub mode: Mode<'a>,
     /// Shown until the next key.
     pub message: Option<String>,
+    pub live: Option<Live<'a>>,
     about: String,
     aids: Aids<'a>,
 }
 
 impl<'a> Sheet<'a> {
-    fn new(report: &'a Report<'a>, view: &View, zooms: &[Zoom], reversed: bool) -> Self {
+    fn new(
+        report: &'a Report<'a>,
+        view: &View,
+        zooms: &[Zoom],
+        reversed: bool,
+        live: Option<Live>,
+    ) -> Self {
         let mut plan = report.plan(view, SortKey::Thread);
+        live.inspect(|live| live.adapt(&mut plan));
         if reversed {
             plan.order = if plan.order == Order::Caller { Order::Callee } else { Order::Caller };
         }
@@ -126,8 +150,14 @@ impl<'a> Sheet<'a> {
         // Without children an entry calls nothing, and only the way down to it is left to show.
         let start = if plan.children { Start::AtEntry } else { Start::WholeStack };
         let limit = share(base, report.args.percent_limit.unwrap_or(0.0));
-        let outline =
+        let mut outline =
             Outline::new(table, limit, plan.graph.style != Style::None, plan.order, start);
+        if let Some(live) = live {
+            let mut lines = std::mem::take(&mut outline.lines);
+            let hold_up = |subject| live.thread(&outline, subject).and_then(|it| it.hold_up);
+            lines.sort_by_cached_key(|line| hold_up(line.subject).is_none());
+            outline.lines = lines;
+        }
         Self { least: share(base, plan.threshold), plan, outline, grid, scale }
     }
 }
@@ -139,9 +169,11 @@ impl<'a> Browser<'a> {
         first: usize,
         about: String,
         aids: Aids<'a>,
+        live: Option<Live<'a>>,
     ) -> Self {
         Self {
-            sheet: Sheet::new(report, &views[first], &[], false),
+            sheet: Sheet::new(report, &views[first], &[], false, live),
+            live,
             report,
             views,
             current: first,
@@ -157,6 +189,41 @@ impl<'a> Browser<'a> {
             about,
             aids,
         }
+    }
+
+    pub fn bookmark(&self) -> Bookmark {
+        let Self { reversed, cursor, top, left, .. } = *self;
+        let (zooms, message) = (self.zooms.clone(), self.message.clone());
+        let mut mark =
+            Bookmark { zooms, reversed, cursor, top, left, message, ..Default::default() };
+        let (outline, mut path) = (&self.sheet.outline, Vec::new());
+        for (at, line) in outline.lines.iter().enumerate() {
+            outline.follow(&mut path, at, self.sheet.plan.keys[0]);
+            mark.open.extend(line.is_open().then(|| path.clone()));
+            if at == cursor && (at > 0 || line.is_open()) {
+                mark.path = Some(path.clone());
+            }
+        }
+        mark
+    }
+
+    pub fn return_to(&mut self, mark: Bookmark) {
+        (self.zooms, self.reversed, self.message) = (mark.zooms, mark.reversed, mark.message);
+        if !self.zooms.is_empty() || self.reversed {
+            self.rebuild();
+        }
+        let Sheet { outline, plan, .. } = &mut self.sheet;
+        let (mut path, mut found, mut at) = (Vec::new(), None, 0);
+        while at < outline.lines.len() {
+            outline.follow(&mut path, at, plan.keys[0]);
+            if mark.open.contains(&path) {
+                outline.open(at);
+            }
+            found = found.or((mark.path.as_ref() == Some(&path)).then_some(at));
+            at += 1;
+        }
+        self.cursor = found.unwrap_or(mark.cursor.min(outline.lines.len().saturating_sub(1)));
+        (self.top, self.left) = (mark.top, mark.left);
     }
 
     /// The function on the cursor's line.
@@ -213,7 +280,12 @@ impl<'a> Browser<'a> {
         let count = self.views.len();
         match key {
             KeyCode::Char('?' | 'h') | KeyCode::F(1) => {
-                self.mode = Mode::Page { text: HELP.to_owned(), top: 0 };
+                let is_apt = |line: &&str| !line.starts_with("Tab ") && !line.starts_with("w ");
+                let text = match self.live {
+                    Some(_) => live::HELP.lines().chain(HELP.lines().filter(is_apt)).collect(),
+                    None => vec![HELP],
+                };
+                self.mode = Mode::Page { text: text.join("\n"), top: 0 };
             }
             KeyCode::Char('i') => self.mode = Mode::Page { text: self.about.clone(), top: 0 },
             KeyCode::Char('/') => self.mode = Mode::Typing(String::new()),
@@ -365,8 +437,9 @@ impl<'a> Browser<'a> {
         }
     }
 
-    fn rebuild(&mut self) {
-        self.sheet = Sheet::new(self.report, &self.views[self.current], &self.zooms, self.reversed);
+    pub fn rebuild(&mut self) {
+        let view = &self.views[self.current];
+        self.sheet = Sheet::new(self.report, view, &self.zooms, self.reversed, self.live);
         (self.cursor, self.top, self.left) = (0, 0, 0);
     }
 }

@@ -21,11 +21,13 @@ pub enum Input {
 enum Wake {
     Terminal(io::Result<Event>),
     Signal(i32),
+    Bell,
 }
 
 pub struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
     wakes: Receiver<Wake>,
+    waker: Sender<Wake>,
 }
 
 /// Whether there is a screen to draw on and a keyboard to read. Standard input may hold the recording.
@@ -41,7 +43,7 @@ impl Screen {
         let signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGCONT])?;
         let (sender, wakes) = mpsc::channel();
         let terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(io::stdout())))?;
-        let screen = Self { terminal, wakes };
+        let screen = Self { terminal, wakes, waker: sender.clone() };
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             give_back();
@@ -50,6 +52,13 @@ impl Screen {
         take_over()?;
         listen(signals, sender);
         Ok(screen)
+    }
+
+    /// For another thread, to make [`Screen::input`] return.
+    pub fn bell(&self) -> impl Fn() + Sync + use<> {
+        let waker = self.waker.clone();
+        // A screen that has closed needs no news.
+        move || drop(waker.send(Wake::Bell))
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> io::Result<()> {
@@ -61,6 +70,7 @@ impl Screen {
             key.code == KeyCode::Char(letter) && key.modifiers == KeyModifiers::CONTROL
         };
         match self.wakes.recv().map_err(io::Error::other)? {
+            Wake::Bell => Ok(Input::Redraw),
             Wake::Signal(SIGTSTP) => self.suspend(),
             Wake::Signal(SIGCONT) => self.resume(),
             Wake::Signal(signal) => Ok(Input::Stop(signal as u8)),
