@@ -205,6 +205,7 @@ impl Place<'_> {
             name == Some("clone") && earlier.iter().any(|it| it.mnemonic() == Mnemonic::Syscall);
         let pointer = self.pointer_after(earlier, is_switch || has_cloned);
         let switch = |kind| Rule::Switch(StackSwitch { kind, has_frame });
+        let is_of_runtime = name.is_some() || matches!(self.name, "time.now" | "_rt0_amd64_lib");
         let is_bare = self.size == if has_frame { 8 } else { 0 };
         let rule = match (name.unwrap_or(self.name), pointer) {
             (_, Pointer::Tracked) if has_cloned => Rule::Cloning,
@@ -221,7 +222,7 @@ impl Place<'_> {
                 switch(SwitchKind::SystemStack)
             }
             // Other packages' assembly may use the frame pointer for anything.
-            _ if has_frame && name.is_some() => switch(SwitchKind::KeepsFramePointer),
+            _ if has_frame && is_of_runtime => switch(SwitchKind::KeepsFramePointer),
             _ => Rule::Unknown,
         };
         Some((rule, current.next_ip()))

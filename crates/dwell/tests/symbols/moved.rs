@@ -84,7 +84,7 @@ fn text_in_huge_pages_keeps_its_names_and_tables() {
         compile("moved.c", include_str!("moved.c"), &["-DPAGE=0x200000", "-static"]),
         "moved",
     );
-    let script = "dwell script --no-inline --kallsyms /dev/null";
+    let script = "dwell script --no-inline";
     let launched = format!(
         "echo 4 > /proc/sys/vm/nr_hugepages; mkdir huge; mount -t hugetlbfs none huge; touch stop
         dwell {RECORD} -N -- ./moved over > started; {script}"

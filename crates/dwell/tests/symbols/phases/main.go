@@ -90,6 +90,7 @@ func grows() {
 //go:noinline
 func readsClock() {
 	for start := time.Now(); time.Since(start) < 100*time.Microsecond; {
+		time.Now()
 	}
 }
 
