@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dwell_format::text::printable;
@@ -36,6 +37,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) struct Diagnostics {
     warnings: Mutex<BTreeSet<String>>,
     missing: Mutex<BTreeSet<String>>,
+    pub misses_goroutines: AtomicBool,
     failure: Mutex<Option<Error>>,
     /// By what was looked for. `None` unless the user asked for them.
     searches: Option<Mutex<BTreeMap<String, Search>>>,
@@ -122,9 +124,16 @@ impl Diagnostics {
         lock(&self.failure).clone().map_or(Ok(()), Err)
     }
 
+    pub fn unwinding_notice(&self) -> Option<String> {
+        let text = "some stacks of Go are cut where it changed stacks, since a sample's copy holds only \
+                    one; dwell crosses those places when it records with BPF, as root, and so does -g";
+        self.misses_goroutines.load(Ordering::Relaxed).then(|| text.to_owned())
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         const LISTED: usize = 3;
         let mut warnings: Vec<String> = lock(&self.warnings).iter().cloned().collect();
+        warnings.extend(self.unwinding_notice());
         let missing = lock(&self.missing);
         if !missing.is_empty() {
             let listed: Vec<&str> = missing.iter().take(LISTED).map(String::as_str).collect();

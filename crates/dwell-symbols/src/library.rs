@@ -189,6 +189,11 @@ impl Library {
         self.release_unused();
     }
 
+    /// The one among the warnings that a recorder has to give too.
+    pub fn unwinding_notice(&self) -> Option<String> {
+        self.context.diagnostics.unwinding_notice()
+    }
+
     /// What was missing, mismatched or damaged so far, each said once and in a fixed order.
     pub fn warnings(&self) -> Vec<String> {
         let binaries = self.binaries();

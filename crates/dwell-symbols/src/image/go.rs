@@ -1,5 +1,7 @@
 //! What a Go binary's own table tells of it.
 
+use std::sync::atomic::Ordering;
+
 use super::Image;
 use crate::go::{Function, Table};
 
@@ -15,6 +17,10 @@ impl Image {
             Some(table) => table.function_at(address).is_some_and(|function| function.is_go()),
             None => self.main().is_some_and(|main| main.is_go),
         }
+    }
+
+    pub fn miss_goroutine(&self) {
+        self.context.diagnostics.misses_goroutines.store(true, Ordering::Relaxed);
     }
 
     fn go_table(&self) -> Option<&Table> {

@@ -197,8 +197,9 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             .iter()
             .enumerate()
             .filter_map(|(index, &register)| Some((register, slot(index).ok()?)));
-        let registers = Registers::collect(self.registers.machine, saved).ok_or(End::Failed)?;
-        self.registers = registers.with_goroutine(self.registers.goroutine);
+        let mut registers = Registers::collect(self.registers.machine, saved).ok_or(End::Failed)?;
+        registers.goroutine = self.registers.goroutine;
+        self.registers = registers;
         self.is_return_address = false;
         Ok(())
     }

@@ -15,6 +15,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register}
 use super::End;
 use super::machine::{Description, Registers};
 use super::rule::{Cfa, Row, Rule, Value};
+use crate::binary::{Binary, Kind};
 use crate::elf::Elf;
 use crate::go::Function;
 use crate::image::Image;
@@ -62,7 +63,7 @@ impl StackSwitch {
         read: impl Fn(u64) -> Result<u64, End>,
     ) -> Result<(), End> {
         let fp = registers.get(registers.machine.description().frame_pointer);
-        let goroutine = registers.goroutine;
+        let goroutine = registers.goroutine.flatten();
         let parked = goroutine.filter(|it| (it.bottom..it.top).contains(&it.sp));
         let sp = match self.kind {
             SwitchKind::GrowsStack if goroutine.is_some_and(|it| it.top == 0) => {
@@ -90,6 +91,13 @@ impl StackSwitch {
             if self.has_frame { (Some(read(sp)?), sp.wrapping_add(8)) } else { (fp, sp) };
         registers.reset(read(slot)?, slot.wrapping_add(8), fp);
         Ok(())
+    }
+}
+
+/// Has a notice given, if a rule has failed that takes more than a copy of one stack.
+pub(super) fn explain_failure(binary: &Binary, rule: &Rule) {
+    if let (Kind::Image(image), Rule::Switch(_)) = (&binary.kind, rule) {
+        image.miss_goroutine();
     }
 }
 

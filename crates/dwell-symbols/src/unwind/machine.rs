@@ -147,8 +147,8 @@ pub struct Registers {
     pub(super) place: Place,
     values: [u64; REGISTER_COUNT],
     known: u32,
-    /// `None` unless the thread is known to be one of Go's.
-    pub(super) goroutine: Option<Goroutine>,
+    /// The result of a search for the thread's goroutine, if there was one. Only BPF can search.
+    pub(super) goroutine: Option<Option<Goroutine>>,
 }
 
 impl Registers {
@@ -201,7 +201,7 @@ impl Registers {
     }
 
     pub fn with_goroutine(self, goroutine: Option<Goroutine>) -> Self {
-        Self { goroutine, ..self }
+        Self { goroutine: Some(goroutine), ..self }
     }
 
     pub(super) fn collect(

@@ -257,6 +257,13 @@ impl Unwinder {
             } else {
                 frame.step(rule)
             };
+            if outcome.is_err_and(|end| end != End::Complete) && frame.registers.goroutine.is_none()
+            {
+                go::explain_failure(
+                    binary,
+                    &self.found(binary, offset, is_return_address, machine).rule,
+                );
+            }
             self.has_guessed |= has_skipped || basis == Basis::Guess;
             if let Some(before) = before
                 && (outcome == Err(End::Failed)

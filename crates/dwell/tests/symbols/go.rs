@@ -91,6 +91,7 @@ fn assert_agrees_with_go(scratch: &Scratch, printed: &str) {
 
 fn record_and_check(scratch: &Scratch) -> Vec<String> {
     let recording = scratch.dwell(&format!("{RECORD} -- ./app")).succeeds();
+    assert!(!recording.stderr.contains("changed stacks"), "{recording}");
     assert_agrees_with_go(scratch, &recording.stderr);
     let stacks = stacks(scratch);
     assert_phases(&stacks);
@@ -198,4 +199,20 @@ fn gofmt_has_whole_stacks_with_names() {
         (count("[truncated]") + count("[unknown] runtime.")) * 100 <= stacks.len(),
         "{stacks:#?}"
     );
+}
+
+#[test]
+fn without_bpf_go_has_its_names_and_a_notice_says_why_stacks_are_cut() {
+    if !(can_run() && has_tool("go")) {
+        return;
+    }
+    let scratch = built("go", None, &[STRIPPED]);
+    let recording = scratch
+        .dwell_as_nobody("record -e cpu-clock:u -F 999 --call-graph dwarf -- ./app")
+        .succeeds();
+    assert_eq!(recording.stderr.matches("where it changed stacks").count(), 1, "{recording}");
+    let script = scratch.dwell_as_nobody("script").succeeds().stdout;
+    let stacks = Vec::from_iter(parse_script(&script).iter().map(|it| it.symbols().join(" ")));
+    assert_chain(&stacks, "phases/assembly.ClobbersFramePointer main.assembles main.main");
+    assert_chain(&stacks, "runtime.callers.func1 runtime.systemstack [truncated]");
 }

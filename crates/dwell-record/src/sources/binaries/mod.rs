@@ -286,6 +286,7 @@ impl Binaries {
     /// Waits until all is in the cache, and gives warnings about what is not.
     pub fn finish(self) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.jits.finish());
+        warnings.extend(self.library.and_then(|library| library.unwinding_notice()));
         if let Some(cause) = self.keeper.and_then(Arc::into_inner).and_then(Keeper::finish) {
             let shortage = format!(
                 "; some were closed early for lack of file descriptors, so {DESCRIPTOR_REMEDY}"
