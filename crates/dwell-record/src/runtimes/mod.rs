@@ -24,6 +24,7 @@ use crate::stream::{End, Event, Fields, Frame, Kind};
 
 /// For the fuzz targets.
 pub mod fuzz {
+    pub use super::hotspot::fuzz as hotspot;
     pub use super::python::fuzz as python;
 }
 

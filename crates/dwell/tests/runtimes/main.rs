@@ -1,3 +1,4 @@
 //! The frames of languages, compared with what each runtime says of itself.
 
+mod java;
 mod python;
