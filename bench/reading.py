@@ -7,6 +7,7 @@ from .harness import Bench, Cost, elapsed, medians
 from .repeat import write_repeated
 
 FLAT = "report --stdio --no-children -g none --no-inline"
+CHILDREN = "report --stdio --children -g none --no-inline"
 SCRIPT = "script --no-inline"
 TOP = 20
 
@@ -41,7 +42,7 @@ def same_for_any_jobs(bench: Bench, command: str) -> None:
 
 def flat(bench: Bench) -> None:
     """a report of self time"""
-    race_report(bench, FLAT, 6, 200)
+    race_report(bench, FLAT, 10, 200)
     for tool in ("dwell", "perf"):
         bench.run(f"{tool} {FLAT} -n --sort dso,sym -i fp.data > {tool}.txt")
     same_top(bench, f"top {TOP} by dso and symbol")
@@ -49,7 +50,7 @@ def flat(bench: Bench) -> None:
 
 def children(bench: Bench) -> None:
     """a report with the time of callees"""
-    race_report(bench, "report --stdio --children -g none --no-inline", 30, 200)
+    race_report(bench, CHILDREN, 70, 200)
 
 
 def graph(bench: Bench) -> None:
@@ -70,7 +71,7 @@ def same_lines(bench: Bench, what: str, command: str) -> None:
 def script(bench: Bench) -> None:
     """a million stacks as text"""
     ours, perf = (script_cost(bench, tool, "fp") for tool in ("dwell", "perf"))
-    bench.race("script", ours, perf, 12, 200)
+    bench.race("script", ours, perf, 50, 200)
     jobs = (elapsed(f"dwell {SCRIPT} -i fp.data --jobs {count}") for count in (1, 2))
     one, two = medians(*jobs, rounds=11)
     bench.faster("script, two jobs", two, one, 1.6, "one job")
@@ -83,7 +84,7 @@ def script(bench: Bench) -> None:
 def dwarf(bench: Bench) -> None:
     """unwinding stack copies"""
     ours, perf = (script_cost(bench, tool, "dwarf") for tool in ("dwell", "perf"))
-    bench.race("script --no-inline", ours, perf, 10, 200)
+    bench.race("script --no-inline", ours, perf, 25, 200)
     bench.race("script --inline", bench.cost("dwell script --inline -i dwarf.data"), perf, 3, 500)
     # Neither tool's mark for the end of a cut stack is a frame.
     count = r"| grep -Pc '^\t(?!ffffffffffffffff |.*\[truncated\])'"
@@ -98,7 +99,7 @@ def dwarf(bench: Bench) -> None:
 def trace(bench: Bench) -> None:
     """tracepoints as text"""
     ours, perf = (script_cost(bench, tool, "trace") for tool in ("dwell", "perf"))
-    bench.race("script of tracepoints", ours, perf, 8, 200)
+    bench.race("script of tracepoints", ours, perf, 20, 200)
     same_lines(bench, "lines, against perf", "script -i trace.data")
 
 
