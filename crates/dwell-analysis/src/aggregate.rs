@@ -65,6 +65,8 @@ impl Count {
     }
 }
 
+type Counts = Vec<(RowKey, Count)>;
+
 /// The tables that all workers fill.
 pub(crate) struct Tables<'a> {
     header: &'a Header,
@@ -73,8 +75,8 @@ pub(crate) struct Tables<'a> {
     room: usize,
     labels: Interner<Labels, ()>,
     stacks: StackTable,
-    /// With repeats, and how many there were when those were last merged.
-    rows: Mutex<(Vec<(RowKey, Count)>, usize)>,
+    /// As they were handed over, with repeats, and how many there were when those were last merged.
+    rows: Mutex<(Vec<Counts>, usize)>,
     unfiltered: Mutex<Vec<Count>>,
 }
 
@@ -275,13 +277,21 @@ impl<'a> Tables<'a> {
 
     /// Takes over a worker's counts.
     pub fn collect(&self, counter: &mut Counter) {
-        let (rows, merged) = &mut *lock(&self.rows);
-        if rows.len() > 2 * CACHED_ROWS.max(*merged) {
+        let part: Counts = counter.rows.drain().map(|(_, row)| row).collect();
+        let mut shared = lock(&self.rows);
+        let is_long = shared.0.iter().map(Vec::len).sum::<usize>() > 2 * CACHED_ROWS.max(shared.1);
+        let earlier = if is_long { std::mem::take(&mut shared.0) } else { Vec::new() };
+        shared.0.push(part);
+        drop(shared);
+        if is_long {
+            let mut rows: Counts = earlier.into_iter().flatten().collect();
             rows.sort_unstable_by_key(|row| row.0);
-            merge_neighbours(rows);
+            merge_neighbours(&mut rows);
+            rows.shrink_to_fit();
+            let (parts, merged) = &mut *lock(&self.rows);
             *merged = rows.len();
+            parts.push(rows);
         }
-        rows.extend(counter.rows.drain().map(|(_, row)| row));
         counter.labels.clear();
         for (total, count) in lock(&self.unfiltered).iter_mut().zip(&mut counter.unfiltered) {
             total.add(std::mem::take(count));
@@ -291,59 +301,54 @@ impl<'a> Tables<'a> {
     /// Names the frames, and numbers everything by its content.
     pub fn finish(self, table: &FrameTable, places: &Places) -> Profile {
         let (frames, frame_ids) = name_frames(table);
-        let mut rows = std::mem::take(&mut lock(&self.rows).0);
-        rows.par_iter_mut().for_each(|(key, _)| key.leaf = frame_ids[key.leaf.0 as usize]);
-        if !places.is_empty() {
-            rows.retain(|(key, _)| places.admits(&frames[key.leaf.0 as usize]));
-        }
+        let mut parts = std::mem::take(&mut lock(&self.rows).0);
+        parts.par_iter_mut().for_each(|rows| {
+            rows.retain_mut(|(key, _)| {
+                key.leaf = frame_ids[key.leaf.0 as usize];
+                places.is_empty() || places.admits(&frames[key.leaf.0 as usize])
+            })
+        });
         let shards = match self.detail.callers {
             true => self.stacks.into_shards(),
             false => vec![Stacks::of_single_frames(frames.len())],
         };
-        let (stacks, stack_ids) = number_stacks(shards, &frame_ids, &rows);
+        let (stacks, stack_ids) = number_stacks(shards, &frame_ids, &parts);
         let mut labels: Vec<_> =
             self.labels.entries.into_iter().map(|(labels, ())| labels).zip(0..).collect();
         labels.par_sort_unstable();
         let label_ranks = ranks(labels.iter().map(|&(_, number)| number));
-        let mut rows: Vec<_> = rows
-            .into_par_iter()
-            .map(|(RowKey { labels, leaf, stack }, count)| {
-                (
-                    (
-                        label_ranks[labels as usize],
-                        leaf,
-                        stack_ids[usize::from(stack.0)][stack.1 as usize],
-                    ),
-                    count,
-                )
-            })
-            .collect();
+        let renumber = |(RowKey { labels, leaf, stack }, count)| {
+            let stack: StackId = stack_ids[usize::from(stack.0)][stack.1 as usize];
+            ((label_ranks[labels as usize], leaf, stack), count)
+        };
+        let mut rows = Vec::with_capacity(parts.iter().map(Vec::len).sum());
+        parts.into_iter().for_each(|part| rows.par_extend(part.into_par_iter().map(renumber)));
         rows.par_sort_unstable_by_key(|&(key, _)| key);
         merge_neighbours(&mut rows);
 
-        let mut totals = vec![Count::default(); self.header.events.len()];
-        let row = |((rank, leaf, stack), count): ((u32, _, _), Count)| {
-            let Labels { event, pid, tid, comm, cpu, cgroup, state, trace } =
-                labels[rank as usize].0.clone();
-            totals[event].add(count);
-            let whole = Row {
-                event,
-                pid,
-                tid,
-                comm,
-                cpu,
-                cgroup,
-                state,
-                trace,
-                leaf,
-                stack,
-                samples: count.samples,
-                period: count.period,
-            };
-            by_state(whole, count.runnable)
+        let (mut totals, mut has_runnable) =
+            (vec![Count::default(); self.header.events.len()], false);
+        for &((rank, ..), count) in &rows {
+            totals[labels[rank as usize].0.event].add(count);
+            has_runnable |= count.runnable > 0;
+        }
+        if has_runnable {
+            let split = |(key, count)| by_state(count).map(move |part| (key, part));
+            rows = rows.into_iter().flat_map(split).collect();
+        }
+        let row = |own: &mut Option<(u32, Arc<str>)>,
+                   ((rank, leaf, stack), count): ((u32, _, _), Count)| {
+            let Labels { event, pid, tid, ref comm, cpu, ref cgroup, state, ref trace } =
+                labels[rank as usize].0;
+            // Threads that count references to one name would wait for each other.
+            own.take_if(|(known, _)| *known != rank);
+            let comm = own.get_or_insert_with(|| (rank, Arc::from(&**comm))).1.clone();
+            let (cgroup, trace) = (cgroup.clone(), trace.clone());
+            let state = if count.runnable > 0 { Some(State::Runnable) } else { state };
+            let Count { samples, period, .. } = count;
+            Row { event, pid, tid, comm, cpu, cgroup, state, trace, leaf, stack, samples, period }
         };
-        let mut split = Vec::with_capacity(rows.len());
-        split.extend(rows.into_iter().flat_map(row));
+        let rows = rows.into_par_iter().map_init(|| None, row).collect();
         let unfiltered = lock(&self.unfiltered);
         let events = self.header.events.iter().zip(totals).zip(&*unfiltered).map(
             |((event, total), unfiltered)| EventTotal {
@@ -357,19 +362,17 @@ impl<'a> Tables<'a> {
                 unfiltered_period: unfiltered.period,
             },
         );
-        Profile { events: events.collect(), rows: split, frames, stacks }
+        Profile { events: events.collect(), rows, frames, stacks }
     }
 }
 
-/// Gives the runnable part of `row` a row of its own. A sample counts once, where its period begins.
-fn by_state(row: Row, runnable: u64) -> impl Iterator<Item = Row> {
-    let state = Some(State::Runnable);
-    let (first, second) = match row.period.saturating_sub(runnable) {
-        _ if runnable == 0 => (row, None),
-        0 => (Row { state, ..row }, None),
+/// Gives the runnable part a count of its own. A sample counts once, where its period begins.
+fn by_state(count: Count) -> impl Iterator<Item = Count> {
+    let (first, second) = match count.period.saturating_sub(count.runnable) {
+        asleep if asleep == 0 || count.runnable == 0 => (count, None),
         asleep => {
-            let woken = Row { state, samples: 0, period: runnable, ..row.clone() };
-            (Row { period: asleep, ..row }, Some(woken))
+            let woken = Count { samples: 0, period: count.runnable, ..count };
+            (Count { period: asleep, runnable: 0, ..count }, Some(woken))
         }
     };
     std::iter::once(first).chain(second)
@@ -412,38 +415,47 @@ fn name_frames(table: &FrameTable) -> (Vec<Frame>, Vec<FrameId>) {
 fn number_stacks(
     mut shards: Vec<Stacks>,
     frame_ids: &[FrameId],
-    rows: &[(RowKey, Count)],
+    rows: &[Counts],
 ) -> (Stacks, Vec<Vec<StackId>>) {
     shards
         .par_iter_mut()
         .for_each(|shard| shard.frames.iter_mut().for_each(|id| *id = frame_ids[id.0 as usize]));
     let mut is_used: Vec<_> = shards.iter().map(|shard| vec![false; shard.len()]).collect();
-    rows.iter().for_each(|(key, _)| is_used[usize::from(key.stack.0)][key.stack.1 as usize] = true);
+    rows.iter()
+        .flatten()
+        .for_each(|(key, _)| is_used[usize::from(key.stack.0)][key.stack.1 as usize] = true);
     // The first frames ride along, so that most comparisons need not fetch the stacks.
     let first_frames = |stack: &[FrameId]| {
         let id = |depth: usize| u64::from(stack.get(depth).map_or(0, |frame| frame.0));
         (id(0) << 32 | id(1), id(2) << 32 | id(3))
     };
-    let mut used: Vec<_> = (shards.iter().enumerate())
-        .flat_map(|(shard, stacks)| {
-            (0..stacks.len()).map(move |index| (stacks.get(index), shard, index))
-        })
-        .filter(|&(_, shard, index)| is_used[shard][index])
-        .map(|(stack, shard, index)| (first_frames(stack), shard as u32, index as u32))
-        .collect();
-    let stack_of = |&(_, shard, index): &(_, u32, u32)| shards[shard as usize].get(index as usize);
-    used.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| stack_of(a).cmp(stack_of(b))));
+    let entries = |(shard, stacks): (usize, &Stacks)| {
+        let entry = |index| {
+            let stack = stacks.get(index);
+            (first_frames(stack), (shard as u32, index as u32), stack.len())
+        };
+        (0..stacks.len()).filter(|&index| is_used[shard][index]).map(entry).collect::<Vec<_>>()
+    };
+    let mut used = Vec::with_capacity(shards.iter().map(Stacks::len).sum());
+    for part in shards.par_iter().enumerate().map(entries).collect::<Vec<_>>() {
+        used.par_extend(part);
+    }
+    let stack_of = |&(shard, index): &(u32, u32)| shards[shard as usize].get(index as usize);
+    used.par_sort_unstable_by(|a, b| {
+        a.0.cmp(&b.0).then_with(|| stack_of(&a.1).cmp(stack_of(&b.1)))
+    });
     let mut ids: Vec<_> = shards.iter().map(|shard| vec![StackId(0); shard.len()]).collect();
     let mut stacks = Stacks { frames: Vec::new(), ends: Vec::with_capacity(used.len()) };
     let mut end = 0;
-    for (number, entry @ &(_, shard, index)) in (0..).zip(&used) {
+    for (number, &(_, (shard, index), length)) in (0..).zip(&used) {
         ids[shard as usize][index as usize] = StackId(number);
-        end += stack_of(entry).len();
+        end += length;
         stacks.ends.push(end);
     }
+    let order: Vec<_> = used.into_par_iter().map(|(_, place, _)| place).collect();
     stacks.frames.par_extend(rayon::iter::repeat_n(FrameId(0), end));
     let (mut rest, mut parts, mut start) = (&mut stacks.frames[..], Vec::new(), 0);
-    for (used, ends) in used.chunks(STACKS_AT_ONCE).zip(stacks.ends.chunks(STACKS_AT_ONCE)) {
+    for (used, ends) in order.chunks(STACKS_AT_ONCE).zip(stacks.ends.chunks(STACKS_AT_ONCE)) {
         let end = ends[ends.len() - 1];
         parts
             .extend(rest.split_off_mut(..end - std::mem::replace(&mut start, end)).zip(Some(used)));

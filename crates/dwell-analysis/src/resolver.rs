@@ -64,11 +64,11 @@ impl Mode {
         }
     }
 
-    /// With an address, this tells a frame.
+    /// With an address, this tells a frame. For a return address, add 1.
     #[inline]
-    fn tag(self, view: &SampleView<'_>, is_return: bool) -> u64 {
+    fn tag(self, view: &SampleView<'_>) -> u64 {
         let version = self.space(view).map_or(0, |space| space.version);
-        version << 2 | u64::from(self == Self::Kernel) << 1 | u64::from(is_return)
+        version << 2 | u64::from(self == Self::Kernel) << 1
     }
 }
 
@@ -215,10 +215,11 @@ impl<'a> Resolver<'a> {
         self.ids.clear();
         self.addresses.clear();
         let (mut mode, mut is_return) = (Mode::User, false);
+        let (user_tag, mut tag) = (mode.tag(view), mode.tag(view));
         let chain = view.sample.callchain;
         for (word, depth) in chain.iter().zip((0..chain.len()).rev()) {
             if !callchain::is_marker(word) {
-                self.push(view, mode, word, is_return, depth);
+                self.push(view, mode, (word, tag | u64::from(is_return)), depth);
                 is_return = true;
                 continue;
             }
@@ -235,13 +236,14 @@ impl<'a> Resolver<'a> {
                 // A frame pointer led into data, and what follows is no better.
                 _ => break,
             };
+            tag = mode.tag(view);
         }
         for index in 0..self.unwound.len() {
             // As perf does, callers in a copy are shown at their call.
             let word = self.unwound[index];
             let is_caller = index > 0 && word != callchain::TRUNCATED;
             let depth = self.unwound.len() - index;
-            self.push(view, Mode::User, word.wrapping_sub(is_caller.into()), false, depth);
+            self.push(view, Mode::User, (word.wrapping_sub(is_caller.into()), user_tag), depth);
         }
         if self.table.hides_frames() {
             runtimes::hide_machinery(self.table, &mut self.ids, &mut self.addresses);
@@ -249,21 +251,14 @@ impl<'a> Resolver<'a> {
         self.ids.truncate(self.max_stack);
         self.addresses.truncate(self.max_stack);
         if self.ids.is_empty() {
-            self.push(view, Mode::of(view), view.sample.ip, false, 0);
+            self.push(view, Mode::of(view), (view.sample.ip, Mode::of(view).tag(view)), 0);
         }
         Stack { ids: &self.ids, addresses: &self.addresses, table: self.table }
     }
 
     #[inline(always)]
-    fn push(
-        &mut self,
-        view: &SampleView<'_>,
-        mode: Mode,
-        address: u64,
-        is_return: bool,
-        depth: usize,
-    ) {
-        let (key, slot) = ((address, mode.tag(view, is_return)), depth % DEPTHS);
+    fn push(&mut self, view: &SampleView<'_>, mode: Mode, key: (u64, u64), depth: usize) {
+        let ((address, tag), slot) = (key, depth % DEPTHS);
         let id = match self.by_depth[slot] {
             (known, id) if known == key => id,
             _ => match self.by_address.get(&key) {
@@ -271,7 +266,7 @@ impl<'a> Resolver<'a> {
                     self.by_depth[slot] = (key, id);
                     id
                 }
-                None => self.locate(view, mode, address, is_return),
+                None => self.locate(view, mode, address, tag & 1 == 1),
             },
         };
         self.ids.push(id);
@@ -286,7 +281,7 @@ impl<'a> Resolver<'a> {
         address: u64,
         is_return: bool,
     ) -> FrameId {
-        let (is_kernel, tag) = (mode == Mode::Kernel, mode.tag(view, is_return));
+        let (is_kernel, tag) = (mode == Mode::Kernel, mode.tag(view) | u64::from(is_return));
         match self.by_address.get(&(address, tag)) {
             Some(&id) => id,
             None => {

@@ -13,6 +13,7 @@ use dwell_format::text::counted;
 use dwell_format::{Header, Reader, Words};
 use dwell_symbols::{Library, Machine as Processor};
 use dwell_tasks::Tasks;
+use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::aggregate::Tables;
@@ -350,10 +351,8 @@ impl Session {
             |()| Ok(()),
         )?;
         self.report(Progress::Naming);
-        for (mut counter, resolver) in workers {
-            tables.collect(&mut counter);
-            self.summary.cuts.add(&resolver.cuts);
-        }
+        workers.iter().for_each(|(_, resolver)| self.summary.cuts.add(&resolver.cuts));
+        workers.into_par_iter().for_each(|(mut counter, _)| tables.collect(&mut counter));
         let mut profile = tables.finish(&frames, &self.options.filter.places);
         let totals = totals.iter().flatten().zip(&self.summary.open_waits);
         for (event, (stored, open)) in profile.events.iter_mut().zip(totals) {

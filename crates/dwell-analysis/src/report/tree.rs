@@ -125,16 +125,27 @@ impl Table<'_> {
     /// The branches beneath `parent` with a period of `least` or more, heaviest first.
     pub fn branches(&self, parent: &Branch, least: u64) -> Vec<Branch> {
         let order = parent.order;
-        let mut groups: HashMap<NodeId, (Weight, Vec<Path>)> = HashMap::new();
-        let node = |path: &Path| self.node_at(path, order, 0);
-        for alike in parent.onward.chunk_by(|one, other| node(one) == node(other)) {
-            let (weight, paths) = groups.entry(node(&alike[0])).or_default();
-            alike.iter().for_each(|path| *weight += &self.bundle_weight(path.bundle));
-            paths.extend(alike);
+        // Most groups are too light to be shown, so they are weighed before any gets its paths.
+        let (mut numbers, mut sums) = (HashMap::new(), Vec::<(Weight, usize)>::new());
+        let group = |path: &Path| {
+            let next = sums.len() as u32;
+            let number = *numbers.entry(self.node_at(path, order, 0)).or_insert(next);
+            sums.extend((number == next).then(|| (Weight::default(), 0)));
+            sums[number as usize].0 += &self.bundle_weight(path.bundle);
+            sums[number as usize].1 += 1;
+            number
+        };
+        let groups: Vec<u32> = parent.onward.iter().map(group).collect();
+        let room = |(weight, count): &(Weight, _)| {
+            (weight.period >= least).then(|| Vec::with_capacity(*count))
+        };
+        let mut lists: Vec<Option<Vec<Path>>> = sums.iter().map(room).collect();
+        for (path, number) in parent.onward.iter().zip(groups) {
+            lists[number as usize].iter_mut().for_each(|paths| paths.push(*path));
         }
-        let heavy = groups.into_values().filter(|(weight, _)| weight.period >= least);
-        let mut branches: Vec<Branch> =
-            heavy.map(|(weight, paths)| self.follow(paths, weight, order)).collect();
+        let follow =
+            |(paths, (weight, _)): (Option<_>, _)| Some(self.follow(paths?, weight, order));
+        let mut branches: Vec<Branch> = lists.into_iter().zip(sums).filter_map(follow).collect();
         branches.sort_unstable_by_key(|branch| (Reverse(branch.weight.period), branch.run[0]));
         branches
     }
@@ -180,16 +191,22 @@ impl Table<'_> {
 
     /// The branch of `paths`, which share their first node.
     fn follow(&self, mut paths: Vec<Path>, weight: Weight, order: Order) -> Branch {
-        let first = paths[0];
-        let mut run: Vec<NodeId> =
-            (0..first.len()).map(|step| self.node_at(&first, order, step)).collect();
+        let (first, mut length) = (paths[0], paths[0].len());
         for path in &paths[1..] {
-            let reach = run.len().min(path.len());
-            let parts = |&step: &usize| self.node_at(path, order, step) != run[step];
+            if length == 1 {
+                break;
+            }
+            let reach = length.min(path.len());
+            let parts = |&step: &usize| {
+                self.node_at(path, order, step) != self.node_at(&first, order, step)
+            };
             let alike = self.known_alike(&first, path, reach, order);
-            let parting = (1..alike.start).chain(alike.end..reach).find(parts);
-            run.truncate(parting.unwrap_or(reach));
+            length = (1..alike.start)
+                .find(parts)
+                .or_else(|| (alike.end..reach).find(parts))
+                .unwrap_or(reach);
         }
+        let run: Vec<_> = (0..length).map(|step| self.node_at(&first, order, step)).collect();
         let mut ending = Weight::default();
         paths.retain_mut(|path| {
             path.advance(order, run.len());

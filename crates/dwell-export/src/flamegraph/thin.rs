@@ -68,7 +68,7 @@ impl Paths<'_> {
         }
         let beneath = |&(.., start, end): &(_, _, usize, usize)| {
             let (mut cursors, mut count) = (cursors[start..end].to_vec(), 0);
-            let mut pending = Vec::from_iter([0..cursors.len()]);
+            let mut pending = Vec::from_iter(Some(0..cursors.len()));
             while let Some(node) = pending.pop() {
                 pending.extend(self.children(&mut cursors, node).inspect(|_| count += 1));
             }

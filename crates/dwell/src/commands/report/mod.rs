@@ -55,8 +55,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     options.inlines &= callers || options.lines || is_path;
     let mut session = args.read.input.open(options)?;
     let recording = session.header().clone();
-    let header = header::describe_all(&session);
-    let printed_header = if args.header || args.header_only { header.as_str() } else { "" };
+    let prints_header = args.header || args.header_only;
+    let header =
+        if prints_header || browses { header::describe_all(&session) } else { String::new() };
+    let printed_header = if prints_header { header.as_str() } else { "" };
 
     if args.stats {
         session.skim()?;
