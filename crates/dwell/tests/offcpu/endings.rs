@@ -105,6 +105,10 @@ fn a_second_signal_ends_a_recorder_that_cannot_write() {
     let (recorder, mut pipe) = flood(&scratch);
     // Well past the header, and then no more.
     pipe.read_exact(&mut vec![0; 1 << 20]).unwrap();
+    wait_until("a write that cannot go on", || {
+        let places = scratch.sh(&format!("cat /proc/{}/task/*/wchan", recorder.pid())).outcome();
+        places.stdout.contains("pipe_write")
+    });
     recorder.signal(Signal::TERM);
     recorder.signal(Signal::INT);
     recorder.finish().assert_failure("ended by a second signal");
