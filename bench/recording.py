@@ -161,31 +161,43 @@ def soak(bench: Bench) -> None:
                     raise Failure(f"{name} ended early: {Path(f'{name}.log').read_text()[-300:]}")
                 looks[name].append(footprint(recorder.pid, Path(f"{name} cache")))
     for name, series in looks.items():
-        memory, descriptors, cached = zip(*series)
+        memory, heap, descriptors, cached = zip(*series)
         judge_flat(bench, f"{name}, MB", memory)
+        print(f"  {'  of which heap':<38} {' '.join(f'{it:.1f}' for it in fifths(heap))}")
         judge_flat(bench, f"{name}, descriptors", descriptors)
         limit = SOAK_CACHE_BYTES / MB
         measured = f"at most {max(cached):.1f} MB"
         bench.judge(f"{name}, cache", measured, f"<= {limit:.0f} MB", max(cached) <= limit)
     for name in ("flight", "rotation"):
         files = sorted(Path(name).iterdir())
-        named = "generated_0" in bench.run(f"DWELL_CACHE_DIR='{name} cache' dwell script -i {files[-2]}")
-        bench.judge(f"{name}, files that stay", f"{len(files)}, named: {named}", "3, named", len(files) == 3 and named)
+        named = "generated_0" in bench.run(
+            f"DWELL_CACHE_DIR='{name} cache' dwell script -i {files[-2]}"
+        )
+        bench.judge(
+            f"{name}, files that stay",
+            f"{len(files)}, named: {named}",
+            "3, named",
+            len(files) == 3 and named,
+        )
 
 
 def footprint(pid: int, cache: Path) -> tuple[float, ...]:
-    """A process's own memory in MB, its descriptors, and the MB in its cache."""
+    """A process's resident MB, those of its heap, its descriptors, and the MB in its cache."""
     status = Path(f"/proc/{pid}/status").read_text()
-    memory = sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))) * 1024
+    memory, heap = (int(kb) * 1024 for kb in re.findall(r"(?:VmRSS|RssAnon):\s+(\d+)", status))
     # It counts a file with two names once, and complains of one that is evicted meanwhile.
     sizes = subprocess.run(["find", cache, "-type", "f", "-printf", "%i %s\n"], capture_output=True)
     cached = sum(int(line.split()[1]) for line in set(sizes.stdout.splitlines()))
-    return memory / MB, len(os.listdir(f"/proc/{pid}/fd")), cached / MB
+    return memory / MB, heap / MB, len(os.listdir(f"/proc/{pid}/fd")), cached / MB
+
+
+def fifths(series: Sequence[float]) -> list[float]:
+    fifth = len(series) // 5
+    return [statistics.median(series[at : at + fifth]) for at in range(0, 5 * fifth, fifth)]
 
 
 def judge_flat(bench: Bench, what: str, series: Sequence[float]) -> None:
     """Compares the medians of each fifth of the time, but for the first."""
-    fifth = len(series) // 5
-    levels = [statistics.median(series[at : at + fifth]) for at in range(0, 5 * fifth, fifth)]
+    levels = fifths(series)
     measured = " ".join(f"{level:.0f}" for level in levels)
     bench.judge(f"{what} by fifths", measured, "<= +10%", max(levels[1:]) <= 1.1 * levels[1])

@@ -155,8 +155,10 @@ impl Library {
         binary
     }
 
-    /// Closes and frees the binaries that nobody else holds. Call it about once a second.
+    /// Closes and frees the binaries that nobody else holds, and forgets what was said of them. Call
+    /// it about once a second.
     pub fn release_unused(&self) {
+        self.context.diagnostics.forget_passing();
         let mut shelves = lock(&self.shelves);
         let Shelves { binaries, notes, .. } = &mut *shelves;
         let is_due = |_: &Key, (binary, idle): &mut (Arc<Binary>, u32)| {
@@ -184,7 +186,6 @@ impl Library {
         shelves.notes.clear();
         drop(shelves);
         lock(&self.context.jit_processes).clear();
-        self.context.diagnostics.forget_passing();
         self.runtime_frames.clear();
         self.release_unused();
     }

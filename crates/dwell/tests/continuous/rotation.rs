@@ -54,6 +54,18 @@ fn no_wait_is_lost_or_counted_twice_at_a_seam() {
 }
 
 #[test]
+fn timed_why_follows_a_stall_across_seams() {
+    if !has_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.dwell("record --wakers --switch-output=70ms --").arg(workload("spikes")).succeeds();
+    let why = scratch.dwell("why -i").args(finished(&scratch)).succeeds();
+    let stall = why.stdout.split("\n\n").find(|finding| finding.starts_with("Stall"));
+    assert!(stall.is_some_and(|stall| stall.contains("compact_cache")), "{why}");
+}
+
+#[test]
 fn a_signal_switches_only_where_it_is_listed() {
     for (flag, files) in
         [("--switch-output", 2), ("--switch-output=1h,signal", 2), ("--switch-output=1h", 1)]

@@ -12,7 +12,7 @@ use hashbrown::HashMap;
 const VERSION_SHIFT: u32 = 40;
 
 /// A recording without an end remembers about so many versions.
-const MOST_VERSIONS: usize = 4096;
+const MOST_VERSIONS: usize = 1024;
 
 #[derive(Default)]
 pub struct Labels {
@@ -55,6 +55,7 @@ impl Labels {
         let is_free = |label: &u64| *label != 0 && notes().all(|note| note.inode != *label);
         let label = if has_own_id { 0 } else { labels.find(is_free).unwrap_or(inode) };
         let note = FileNote { path: path.into(), inode: label, build_id: build_id.to_vec(), seen };
+        versions.reserve_exact(1);
         versions.push(Version { inode, note });
         (&versions[versions.len() - 1].note, true)
     }
