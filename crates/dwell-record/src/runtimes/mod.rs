@@ -29,7 +29,7 @@ pub mod fuzz {
 }
 
 /// Past this many, binaries are looked at anew.
-const MOST_BINARIES: usize = 1 << 15;
+const MOST_BINARIES: usize = 1 << 12;
 
 /// A copy that is being unwound.
 pub struct Unwinding<'a> {

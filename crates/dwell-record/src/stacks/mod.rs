@@ -26,6 +26,8 @@ use crate::stream::{End, Event, Fields, Frame, Kind, Loss, Sample, Stack, Wait};
 /// A thread is worth starting for this many bytes of stack copies.
 const BYTES_PER_WORKER: usize = 4 << 20;
 const MOST_WORKERS: usize = 8;
+/// In checkpoints. An unwinder remembers the rules of binaries that are long gone.
+const UNWINDER_LIFE: u32 = 32;
 /// For a wait with frames of Python or Java, each of which may take several native ones.
 const MOST_MIXED_FRAMES: usize = 3072;
 
@@ -37,6 +39,8 @@ pub struct Stacks {
     teacher: Option<Teacher>,
     runtimes: Runtimes,
     frame_pointers_only: bool,
+    /// Since the unwinders were new.
+    checkpoints: u32,
 }
 
 impl Stacks {
@@ -55,6 +59,7 @@ impl Stacks {
             teacher: rules.map(Teacher::new),
             runtimes,
             frame_pointers_only,
+            checkpoints: 0,
         }
     }
 
@@ -85,6 +90,10 @@ impl Stacks {
                         .for_each(|(wait, frames)| self.fill_open(wait, frames));
                     self.known.begin_epoch();
                     self.runtimes.begin_epoch();
+                    self.checkpoints = (self.checkpoints + 1) % UNWINDER_LIFE;
+                    if self.checkpoints == 0 {
+                        self.unwinders.fill_with(Unwinder::default);
+                    }
                 }
                 _ => {}
             }

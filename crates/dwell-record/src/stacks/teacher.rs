@@ -14,7 +14,7 @@ use dwell_tasks::Space;
 use hashbrown::{HashMap, HashSet};
 
 /// Past this many, all numbers are forgotten, and new ones are given as the walker asks.
-const MOST_BINARIES: usize = 1 << 15;
+const MOST_BINARIES: usize = 1 << 12;
 
 /// Where rules go: the only flow upstream.
 pub trait RuleStore: Send {
