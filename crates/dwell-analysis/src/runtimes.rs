@@ -54,22 +54,21 @@ pub(crate) fn hide_machinery(table: &FrameTable, ids: &mut Vec<FrameId>, address
         .map(|index| image(index).id)
         .collect();
     own.dedup();
+    let is_generated = |index: usize| {
+        matches!(image(index).source, Some(Source::JitMap { .. } | Source::JitDump { .. }))
+    };
     // A stripped interpreter names few functions, and those must not get the time of the others.
-    let is_named = |index: usize| table.frame(ids[index]).symbol.is_some();
+    let is_named = |index: usize| !is_generated(index) && table.frame(ids[index]).symbol.is_some();
     let tells = (0..first).find(|&index| own.contains(&image(index).id)).is_some_and(is_named);
     let is_shown = |index: usize| {
         if roles[index].is_some() {
             return true;
         }
         // A stub through which the host was called, as under Python's -X perf.
-        let is_generated =
-            matches!(image(index).source, Some(Source::JitMap { .. } | Source::JitDump { .. }));
-        if is_hosted(index + 1) || is_generated && is_hosted(index.wrapping_sub(1)) {
+        if is_hosted(index + 1) || is_generated(index) && is_hosted(index.wrapping_sub(1)) {
             return false;
         }
-        index > last
-            || !own.contains(&image(index).id)
-            || index < first && tells && !is_generated && is_named(index)
+        index > last || !own.contains(&image(index).id) || index < first && tells && is_named(index)
     };
     let shown: Vec<_> = (0..ids.len()).map(is_shown).collect();
     let mut verdicts = shown.iter().chain(&shown).copied();
