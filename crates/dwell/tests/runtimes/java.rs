@@ -6,8 +6,8 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use dwell_testkit::{
-    Phases, Run, Scratch, ScriptSample, assert_within, compile, has_root, jdk, parse_script,
-    repository, wait_until,
+    Outcome, Phases, Run, Scratch, ScriptSample, assert_within, compile, has_root, jdk,
+    parse_script, repository, wait_until,
 };
 
 const VERSIONS: [u32; 3] = [17, 21, 25];
@@ -135,7 +135,8 @@ fn timed_each_phase_lies_under_its_method_and_why_blames_the_holder() {
             assert_within(&format!("{phase} on {jdk:?}"), time, phases.of(phase), percent);
         }
 
-        let answer = scratch.dwell("why").succeeds().stdout;
+        let Outcome { stdout: answer, stderr, .. } = scratch.dwell("why").succeeds();
+        assert!(!stderr.contains("perf-PID.map"), "{stderr}");
         let (_, wait) = answer.split_once("Layers.updateLedger").expect(&answer);
         let cause = wait.split("\n\n").next().and_then(|it| it.split_once("cause"));
         assert!(cause.expect(&answer).1.contains("Layers.backOff"), "{answer}");
@@ -254,7 +255,7 @@ fn a_running_jvm_in_a_container_has_frames_and_whole_thread_names() {
 
 #[test]
 fn javac_spends_its_time_in_whole_stacks() {
-    const PACKAGE: &str = "java.xml/com/sun/org/apache/xerces/internal/impl/xs";
+    const PACKAGE: &str = "java.xml/com/sun/org/apache/xerces/internal/impl/xs/traversers";
     let (sources, Some(old)) = (Scratch::new(), jdk(11)) else { return };
     sources.tool(old.join("jar"), "xf").arg(old.join("../lib/src.zip")).arg("java.xml/").succeeds();
     std::fs::remove_file(sources.join("java.xml/module-info.java")).unwrap();

@@ -48,7 +48,7 @@ static __always_inline void tell_java_news(struct walker *walker) {
 static __always_inline void tell_java_thread(struct walker *walker, struct task_struct *task) {
     struct facts_header *header = (void *)java_step_of(walker)->bytes;
     u64 *name = (u64 *)task->comm;
-    if (!task->comm[14] || !see_for_first_time(mix(mix(name[0] ^ mix(name[1])) ^ (u64)task ^ task->pid))) return;
+    if (!task->comm[14] || !see_for_first_time(mix(mix(name[0] ^ mix(name[1])) ^ task->pid))) return;
     header->subject = SUBJECT_JAVA_THREAD;
     *(u64 *)(header + 1) = thread_pointer(task);
     send_facts(header, sizeof *header + 8, walker->sample.time);
@@ -77,7 +77,7 @@ static __always_inline bool step_in_interpreter(struct walker *walker, struct ho
     bool is_own = walker->cursor.is_return_address ? fp > walker->cursor.sp : is_running_frame(walker);
     if (is_own && note_interpreted(walker, jvm, depth, depth ? 0 : java_register(r13)))
         return frame->caller_sp > fp && try_caller(walker, jvm, frame->record.return_address, frame->caller_sp, frame->record.caller_fp);
-    add_java_hint(walker, HINT_JAVA_STUB, depth, 0, 0);
+    add_java_hint(walker, HINT_JAVA_BETWEEN_METHODS, depth, 0, 0);
     return !depth && leave_between_methods(walker, jvm);
 }
 
@@ -127,6 +127,8 @@ __noinline int step_in_jvm(u32 slot, u32 depth) {
     // The rest of so deep a stack would be dear to read from a copy, and then be dropped.
     if (depth == MAX_SAMPLE_FRAMES - 1) walker->restart = RESTART_AT_TOP;
     keep_frame(walker, depth, !walker->cursor.is_return_address);
+    // Under a Java frame, readers hide it.
+    if (pc == jvm->call_stub_return && !walker->hint_count) add_java_hint(walker, HINT_JAVA_STUB, depth, 0, 0);
     bool has_caller = pc == jvm->call_stub_return      ? leave_to_native(walker)
                       : is_within(&jvm->interpreter, pc) ? step_in_interpreter(walker, jvm, depth)
                                                          : step_in_blob(walker, jvm, depth);

@@ -51,7 +51,6 @@ enum {
     OP_COMPARE_THREAD = 0x7f8349,
     OP_COMPARE_THREAD_LONG = 0x7f8149,
 };
-#define RSP_AS_BASE 0x24
 #define NAME(a, b, c, d) ((a) | (b) << 8 | (c) << 16 | (d) << 24)
 #define NAME_OF_ADAPTERS NAME('I', '2', 'C', '/')
 #define NAME_OF_HANDLE_ADAPTERS NAME('M', 'e', 't', 'h')
@@ -131,6 +130,8 @@ static __always_inline bool leave_compiled(struct walker *walker, struct hotspot
     if (!walker->cursor.is_return_address) {
         s64 unfinished = unfinished_frame_bytes(pc);
         if (unfinished != NO_PLACE) return leave_unfinished(walker, jvm, unfinished);
+        // A whole frame is aligned. A return address of its own on top is that of a call on its way out.
+        if (sp & 8 && !is_in_blob(step, word_at(sp)) && try_return_before(walker, jvm, sp + 8)) return true;
         u64 code = BLOB_FIELD(u64, step, jvm, blob_code), entry = BLOB_FIELD(u64, step, jvm, nmethod_entry);
         if (jvm->has_offsets) {
             code = step->blob + (u32)code;
@@ -204,13 +205,18 @@ static __always_inline bool leave_between_methods(struct walker *walker, struct 
 static __noinline bool calls_blob(struct java_step *step, u64 address) {
     u64 before = word_at(address - 8);
     u64 target = (u8)(before >> 24) == OP_CALL ? address + ((s64)before >> 32) : word_at(address - 11);
-    return target - step->blob < step->blob_end - step->blob;
+    return is_in_blob(step, target);
+}
+
+// Whether two bytes of an instruction stand for memory at rsp and some offset.
+static __always_inline bool is_stack_operand(u16 bytes) {
+    return (bytes & 0xff07) == 0x2404;
 }
 
 // Whether an adapter has come to moving the arguments, for which it may use rax.
 static __always_inline bool moves_arguments(u64 next) {
     u32 op = next & 0xffffff;
-    bool uses_stack = (u8)(next >> 16) == RSP_AS_BASE || (u8)(next >> 24) == RSP_AS_BASE || (u8)(next >> 32) == RSP_AS_BASE;
+    bool uses_stack = is_stack_operand(next >> 8) || is_stack_operand(next >> 16) || is_stack_operand(next >> 24);
     return (uses_stack && op != OP_LEA_R13) || op == OP_LOAD_ENTRY || (u16)op == OP_JUMP_RCX;
 }
 

@@ -24,8 +24,9 @@ enum hotspot_hint {
     HINT_JAVA_CALLING,
     // The same for an interrupted instruction.
     HINT_JAVA_INTERRUPTED,
-    // The address of the stub's name, or 0 for the interpreter between two methods.
+    // The address of the stub's name, or 0.
     HINT_JAVA_STUB,
+    HINT_JAVA_BETWEEN_METHODS,
     HINT_JAVA_UNKNOWN,
 };
 
@@ -159,6 +160,10 @@ static __always_inline bool read_blob(struct walker *walker, struct hotspot_jvm 
     // A block begins with its length in segments.
     step->blob_end = block + ((u64)STEP_FIELD(u32, step, 0) << jvm->segment_shift);
     return STEP_FIELD(u8, step, jvm->block_is_used);
+}
+
+static __always_inline bool is_in_blob(struct java_step *step, u64 address) {
+    return address - step->blob < step->blob_end - step->blob;
 }
 
 // A symbol begins with a count of references, a random hash and its length.

@@ -165,6 +165,10 @@ impl Runtime for Hotspot {
                 unwinding.hints.push(Note::Unknown.hint(visit.depth));
                 return Step::Native;
             }
+            Kind::Starting(_) if !is_in_library => {
+                unwinding.hints.push(Note::NAMELESS_STUB.hint(visit.depth));
+                return Step::Native;
+            }
             _ => return Step::Native,
         };
         // A resumed copy begins with the call, and not with its return address.
@@ -178,6 +182,8 @@ impl Runtime for Hotspot {
         let stack = |address| copy.word(address);
         let (note, caller) =
             Unwinder { memory: &jvm.memory, shape: &jvm.layout.shape, stack }.step(frame);
+        // Under a Java frame, readers hide the stub that called it.
+        let note = note.or(unwinding.hints.is_empty().then_some(Note::NAMELESS_STUB));
         unwinding.hints.extend(note.map(|note| note.hint(visit.depth)));
         match caller {
             Some(Frame { pc, sp, fp, .. }) => Step::To { pc, sp, fp },
@@ -232,10 +238,13 @@ impl Runtime for Hotspot {
             let Some((note, slot)) = Note::of(hint).zip(slot) else { continue };
             let frame =
                 jvm.as_mut().and_then(|jvm| jvm.names.frame(&jvm.memory, &jvm.layout, note));
-            if frame.is_none() {
-                draft.end = draft.end.or(End::WithoutRuntime);
-            }
-            slot.hosted.push(frame.unwrap_or_else(names::unknown));
+            slot.hosted.push(frame.unwrap_or_else(|| match note {
+                Note::Stub { .. } | Note::BetweenMethods => names::label("[stub]"),
+                _ => {
+                    draft.end = draft.end.or(End::WithoutRuntime);
+                    names::label("[unknown Java method]")
+                }
+            }));
         }
     }
 

@@ -25,9 +25,9 @@ pub struct Names {
     compilations: Recent<u32, (Compiled, HashMap<u32, Arc<Method>>)>,
 }
 
-/// The frame of a note that names nothing any more.
-pub fn unknown() -> Arc<RuntimeFrame> {
-    RuntimeFrame::new(RUNTIME, Place::label("[unknown Java method]"), Vec::new()).into()
+/// A frame for what has no name.
+pub fn label(text: &str) -> Arc<RuntimeFrame> {
+    RuntimeFrame::new(RUNTIME, Place::label(text), Vec::new()).into()
 }
 
 impl Names {
@@ -66,7 +66,7 @@ impl Names {
                 known.extend(new);
                 Some(scopes.iter().rev().map(|it| known[&it.method].place(it.bytecode)).collect())
             }
-            Note::Stub { name: 0 } => Some(vec![Place::label("[interpreter]")]),
+            Note::BetweenMethods => Some(vec![Place::label("[interpreter]")]),
             Note::Stub { name } => Some(vec![Place::label(&format!("[{}]", memory.text(name)?))]),
             Note::Unknown => None,
         };

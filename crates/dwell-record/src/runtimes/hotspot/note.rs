@@ -19,14 +19,18 @@ pub enum Note {
         number: u32,
         is_call: bool,
     },
-    /// The address of its name, or 0 for the interpreter between two methods.
+    /// The address of its name, or 0.
     Stub {
         name: u64,
     },
+    /// The interpreter, on its way into a method or out of one.
+    BetweenMethods,
     Unknown,
 }
 
 impl Note {
+    pub const NAMELESS_STUB: Self = Self::Stub { name: 0 };
+
     /// `None` for a hint that is about something else.
     pub fn of(hint: &Hint) -> Option<Self> {
         let compiled = |is_call| Self::Compiled { address: hint.value, number: hint.more, is_call };
@@ -39,6 +43,7 @@ impl Note {
             JavaHint::HINT_JAVA_CALLING => compiled(true),
             JavaHint::HINT_JAVA_INTERRUPTED => compiled(false),
             JavaHint::HINT_JAVA_STUB => Self::Stub { name: hint.value },
+            JavaHint::HINT_JAVA_BETWEEN_METHODS => Self::BetweenMethods,
             JavaHint::HINT_JAVA_UNKNOWN => Self::Unknown,
             _ => return None,
         })
@@ -57,6 +62,7 @@ impl Note {
                 (JavaHint::HINT_JAVA_INTERRUPTED, address, number)
             }
             Self::Stub { name } => (JavaHint::HINT_JAVA_STUB, name, 0),
+            Self::BetweenMethods => (JavaHint::HINT_JAVA_BETWEEN_METHODS, 0, 0),
             Self::Unknown => (JavaHint::HINT_JAVA_UNKNOWN, 0, 0),
         };
         Hint::new(HintKind(kind.0), depth, value, more)

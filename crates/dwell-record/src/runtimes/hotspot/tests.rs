@@ -50,7 +50,7 @@ fn put_method(memory: &mut Bytes, at: u64, class_name: &str, name: &str, hash: u
     put(memory, body + 44, &[3, 10 << 3 | 2, 0]);
     put(memory, pool + 8, &[1]);
     for (symbol, text) in [(symbols, class_name), (name_symbol, name), (file_symbol, "A.java")] {
-        put(memory, symbol, &[&[1, 0, hash, 0, text.len() as u8, 0], text.as_bytes()].concat());
+        put(memory, symbol, &[&[1, 0, hash, 0, text.len() as u8, 0][..], text.as_bytes()].concat());
     }
 }
 

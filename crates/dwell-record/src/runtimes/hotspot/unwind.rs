@@ -40,7 +40,8 @@ impl<M: Peek, S: Fn(u64) -> Option<u64>> Unwinder<'_, M, S> {
     /// What a frame in the code cache was running, and its caller if that can be found.
     pub fn step(&self, frame: Frame) -> (Option<Note>, Option<Frame>) {
         if frame.pc == self.shape.call_stub_return {
-            return (None, self.ending_at(frame.fp.wrapping_add(16)));
+            let caller = self.ending_at(frame.fp.wrapping_add(16));
+            return (None, caller.filter(|caller| caller.sp > frame.sp));
         }
         let found = match self.shape.interpreter.contains(frame.pc) {
             true => self.interpreted(frame),
@@ -72,7 +73,7 @@ impl<M: Peek, S: Fn(u64) -> Option<u64>> Unwinder<'_, M, S> {
         let is_running =
             fp.saturating_sub(sp) >= FIXED_BYTES && self.below(fp, CALLING_SP) == Some(0);
         if !is_return_address && !is_running {
-            return Some((Note::Stub { name: 0 }, None));
+            return Some((Note::BetweenMethods, None));
         }
         let caller = self.generated_caller(fp.checked_add(16)?);
         let caller =
