@@ -105,10 +105,18 @@ impl Listing {
                 }
             }));
         }
-        if lines.iter().all(Line::is_instruction) && !function.dso().short_name.starts_with("[JIT]")
-        {
-            let binary = &function.dso().short_name;
-            notes.push(format!("{binary} has no source lines for this function; build it with -g, or install its debug file"));
+        if lines.iter().all(Line::is_instruction) {
+            notes.push(match &*function.dso().short_name {
+                binary if binary.starts_with("[JIT]") => {
+                    "the jitdump has no usable source lines for \
+                    this function; those that Node.js 20 writes are damaged"
+                        .to_owned()
+                }
+                binary => format!(
+                    "{binary} has no source lines for this function; build it with -g, or install \
+                     its debug file"
+                ),
+            });
         }
         let hot_line = |(level, cost)| Line { cost, content: source(0, level) };
         let mut hot_lines: Vec<Line> = by_line.into_iter().map(hot_line).collect();
@@ -166,7 +174,9 @@ fn with_lines_between(
                 lines.extend(quiet(&last.file, after(last, 0).start..next.line));
             }
             _ => {
-                lines.extend(last.iter().flat_map(|it| quiet(&it.file, after(it, MARGIN))));
+                // What follows an empty line may be another function.
+                let rest = last.iter().flat_map(|it| quiet(&it.file, after(it, MARGIN)));
+                lines.extend(rest.take_while(|line| line.indentation().is_some()));
                 let before = |it: &SourceLine| it.line.saturating_sub(MARGIN)..it.line;
                 lines.extend(next.iter().flat_map(|it| quiet(&it.file, before(it))));
             }

@@ -10,6 +10,7 @@ use crate::{Dso, Frame};
 
 /// Rust's runtime marks where a thread's own code begins.
 const RUST_BEGINS: &str = "__rust_begin_short_backtrace";
+const COLLECTORS: [&str; 3] = ["gc_collect", "_PyGC_Collect", "collect_with_callback"];
 const SYSTEM_CALLS: [&str; 7] =
     ["__x64_sys_", "__arm64_sys_", "__ia32_sys_", "__se_sys_", "__do_sys_", "ksys_", "__sys_"];
 
@@ -60,6 +61,8 @@ fn own_part(calls: &[Call<'_>], is_preempted: bool) -> Range<usize> {
     let has_own_code = calls[start..].iter().any(|call| call.role == Role::Program);
     let has_callers = calls.get(start).is_some_and(|it| matches!(it.role, Role::StartUp { .. }));
     let starts_thread = |call: &&Call| match call.role {
+        // It runs a script, which follows.
+        Role::Machinery => true,
         Role::StartUp { .. } => true,
         // A C library without symbols shows its start-up frames only by their place.
         Role::Library => call.name.is_none() && has_own_code,
@@ -79,11 +82,20 @@ pub(super) fn binary_label(dso: &Dso) -> String {
     }
 }
 
-/// The function of a run of the system's calls that the program called, with its index.
+/// The function of a run of the system's calls that the program called, with its index. A script
+/// calls no function of its interpreter, so of that only the collection of garbage is told.
 pub(super) fn called<'a>(run: &[Call<'a>]) -> Option<(usize, &'a str)> {
+    if run.first()?.role == Role::Machinery {
+        let collects =
+            |call: &Call| call.name.is_some_and(|it| after_any(it, &COLLECTORS).is_some());
+        return Some((run.iter().position(collects)?, "[garbage collection]"));
+    }
     let mut user = run.iter().take_while(|call| !call.is_kernel).enumerate();
     user.find_map(|(at, call)| match call.role {
-        Role::Runtime => Some((at, without_suffixes(without_version(call.name?)))),
+        Role::Importer => Some((at, "[import]")),
+        Role::Runtime | Role::Machinery => {
+            Some((at, without_suffixes(without_version(call.name?))))
+        }
         _ => Some((at, without_suffixes(public_name(call.name?)))),
     })
 }

@@ -18,6 +18,7 @@ const RUNTIME: [&str; 4] = [
 ];
 /// The binaries of CPython and of the JDK.
 const INTERPRETERS: &str = "python libpython libjvm libjava. libjli libnio libnet. libzip.";
+const IMPORTERS: [&str; 2] = ["<frozen importlib", "<frozen zipimport"];
 const JAVA_LIBRARY: &str = "java. jdk.internal. sun.";
 const SCRIPT_START_UP: &str = "Thread._bootstrap Thread._bootstrap_inner Thread.run \
     _run_module_as_main _run_code java.lang.Thread.run java.lang.Thread.runWith";
@@ -65,6 +66,10 @@ pub(crate) enum Role {
     Interpreter {
         has_name: bool,
     },
+    /// The same, on a stack that has frames of a script.
+    Machinery,
+    /// Of Python's `import`.
+    Importer,
     /// Of the C library.
     Library,
     /// The kernel's function that says why it was entered, or any other.
@@ -116,6 +121,7 @@ impl Company {
             Role::Script { is_library } => {
                 Self { has_script: true, has_own_script: company.has_own_script || !is_library }
             }
+            Role::Importer => Self { has_script: true, ..company },
             _ => company,
         })
     }
@@ -123,7 +129,7 @@ impl Company {
     pub fn settle(self, role: Role) -> Role {
         match role {
             Role::Script { is_library: true } if self.has_own_script => Role::Runtime,
-            Role::Interpreter { .. } if self.has_script => Role::Runtime,
+            Role::Interpreter { .. } if self.has_script => Role::Machinery,
             Role::Interpreter { has_name: false } => Role::Unnamed,
             Role::Script { .. } | Role::Interpreter { .. } => Role::Program,
             _ => role,
@@ -148,6 +154,9 @@ impl Role {
         match name {
             // Such as [GIL wait].
             _ if name.starts_with('[') => Self::Program,
+            _ if line.is_some_and(|line| after_any(&line.file, &IMPORTERS).is_some()) => {
+                Self::Importer
+            }
             _ if is_library && words!(SCRIPT_START_UP).contains(&name) => {
                 Self::StartUp { is_system: true }
             }
@@ -191,7 +200,12 @@ impl Role {
     pub fn is_system(self) -> bool {
         matches!(
             self,
-            Self::Runtime | Self::Library | Self::Kernel(_) | Self::StartUp { is_system: true }
+            Self::Runtime
+                | Self::Machinery
+                | Self::Importer
+                | Self::Library
+                | Self::Kernel(_)
+                | Self::StartUp { is_system: true }
         )
     }
 }
@@ -224,7 +238,8 @@ pub(crate) fn is_script(frame: &Frame) -> bool {
 
 /// Whether the innermost function at a frame is of the standard library of Python or Java.
 pub(crate) fn is_of_script_library(frame: &Frame) -> bool {
-    Call::all_at(frame).next().is_some_and(|call| call.role == Role::Script { is_library: true })
+    let innermost = Call::all_at(frame).next().map(|call| call.role);
+    matches!(innermost, Some(Role::Script { is_library: true } | Role::Importer))
 }
 
 /// Whether a frame stands for no function, as `[truncated]` and `[GIL wait]` do.

@@ -116,12 +116,12 @@ impl Functions {
         let mut calls: Vec<Call> = steps.iter().map(call).collect();
         Company::settle_all(&mut calls);
         let labelled = |part| match part {
-            Part::Kept(at) => (steps[at], None),
-            Part::Unnamed(at) => (steps[at].alone(), Some(binary_label(calls[at].dso))),
+            Part::Kept(at) => Some((steps[at], None)),
+            Part::Unnamed(at) => Some((steps[at].alone(), Some(binary_label(calls[at].dso)))),
             Part::System(run) => summary(&steps[run.clone()], &calls[run]),
         };
         let mut parts: Vec<_> =
-            plumbing::parts(&calls, is_preempted).into_iter().map(labelled).collect();
+            plumbing::parts(&calls, is_preempted).into_iter().filter_map(labelled).collect();
         if let Some(first) = steps.first().filter(|_| parts.is_empty()) {
             parts.push((first.alone(), Some("[start-up]".to_owned())));
         }
@@ -155,7 +155,8 @@ impl Step {
 }
 
 /// For a run of the system's steps: the function that the program called, then why the kernel ran.
-fn summary(run: &[Step], calls: &[Call<'_>]) -> (Step, Option<String>) {
+/// An interpreter's mere work gets no step, and is the Self of the script.
+fn summary(run: &[Step], calls: &[Call<'_>]) -> Option<(Step, Option<String>)> {
     let position = |step: &Step| step.site.map(|site| site.position);
     let (step, label) = match (plumbing::called(calls), plumbing::kernel_event(calls)) {
         (Some((at, called)), Some(event)) => (run[at].alone(), format!("{called} {event}")),
@@ -164,9 +165,12 @@ fn summary(run: &[Step], calls: &[Call<'_>]) -> (Step, Option<String>) {
             (run[at].alone(), called.to_owned())
         }
         (Some((at, called)), None) => (run[at], called.to_owned()),
-        (None, event) => (run[0].alone(), event.unwrap_or_else(|| binary_label(calls[0].dso))),
+        (None, None) if calls[0].role == Role::Machinery => return None,
+        (None, None) => (run[0].alone(), binary_label(calls[0].dso)),
+        // In the kernel's binary, so that it is one branch from wherever the kernel was entered.
+        (None, Some(event)) => (run[run.len() - 1].alone(), event),
     };
-    (step, Some(label))
+    Some((step, Some(label)))
 }
 
 /// What a new frame is made of: an old one if any, and its levels with their functions, outermost

@@ -76,14 +76,16 @@ fn an_interpreter_and_its_library_are_plumbing_beside_a_script() {
     let (start, sleep) = ("[Java]/java.lang.Thread.run", "libjvm.so/JVM_Sleep k/__x64_sys_futex");
     for (stack, expected) in [
         ("_start python3/Py_Main python3/eval python3/?".to_owned(), "Py_Main;eval;[python3]"),
-        ("python3/Py_Main [Python]/f python3/sort libc.so.6/free".to_owned(), "f;sort"),
+        ("python3/Py_Main [Python]/f python3/sort libc.so.6/free".to_owned(), "f"),
+        ("[Python]/f python3/call python3/gc_collect_main".to_owned(), "f;[garbage collection]"),
+        ("[Python]/f python3/call libblas.so/dgemm".to_owned(), "f;dgemm"),
         (
             format!("{start} [Java]/App.work [Java]/java.lang.Thread.sleep {sleep}"),
             "App.work;java.lang.Thread.sleep [syscall futex]",
         ),
         (
             format!("{start} [Java]/java.util.Timer.loop [Java]/java.lang.Thread.sleep {sleep}"),
-            "java.util.Timer.loop;java.lang.Thread.sleep;JVM_Sleep [syscall futex]",
+            "java.util.Timer.loop;java.lang.Thread.sleep;[syscall futex]",
         ),
     ] {
         assert_eq!(shaped(&brief(), Running, &stack), expected);

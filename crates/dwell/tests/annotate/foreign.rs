@@ -37,7 +37,7 @@ fn aarch64_is_read_on_any_machine() {
 }
 
 /// A function that is generated at `BASE` and then moved on by 0x100.
-fn jitdump(code: &[u8], claimed_size: u64) -> Vec<u8> {
+fn jitdump(code: &[u8], claimed_size: u64, has_lines: bool) -> Vec<u8> {
     let halves = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
     let bytes =
         |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
@@ -45,14 +45,17 @@ fn jitdump(code: &[u8], claimed_size: u64) -> Vec<u8> {
     let size = 16 + 40 + 4 + code.len() as u32;
     let load = bytes(&[halves(0, size), 1, 0, BASE, BASE, claimed_size, 7]);
     let moved = bytes(&[halves(1, 64), 2, 0, 0, BASE, BASE + 0x100, claimed_size, 7]);
-    [&header, &load, &b"hot\0"[..], code, &moved].concat()
+    let line = |at, number| [&bytes(&[BASE + at, halves(number, 0)]), &b"main.js\0"[..]].concat();
+    let lines = [bytes(&[halves(2, 32 + 48), 1, BASE, 2]), line(0, 1), line(3, 2)].concat();
+    let lines = if has_lines { &lines[..] } else { &[] };
+    [&header, lines, &load, &b"hot\0"[..], code, &moved].concat()
 }
 
 #[test]
 fn generated_code_comes_from_the_jitdump() {
     let scratch = Scratch::new();
     let code = [0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3];
-    let dump = scratch.write(format!("jit-{PID}.dump"), jitdump(&code, 6));
+    let dump = scratch.write(format!("jit-{PID}.dump"), jitdump(&code, 6, false));
     let mut recording = Recording::new(0);
     recording.map(1, PID, 0x1000..0x2000, &dump);
     let (pid, path) = (PID, b"//anon");
@@ -73,6 +76,14 @@ fn generated_code_comes_from_the_jitdump() {
         lines(&annotate(&scratch, "hot -M intel")),
         ["20.00% > 400100: dec rdi", "80.00% 400103: ↑ jne 0x400100", "400105: ← ret"]
     );
-    scratch.write(&dump, jitdump(&code, 0x80));
+    assert!(annotate(&scratch, "hot").stderr.contains("no usable source lines"));
+    scratch.write(&dump, jitdump(&code, 6, true));
+    scratch.write("main.js", "do n--;\nwhile (n);\n");
+    let listed = lines(&annotate(&scratch, "hot"));
+    assert_eq!(
+        [&*listed[0], &listed[2]],
+        ["20.00% main.js:1 do n--;", "80.00% main.js:2 while (n);"]
+    );
+    scratch.write(&dump, jitdump(&code, 0x80, false));
     scratch.dwell("annotate hot").fails_with("only a jitdump holds generated code");
 }

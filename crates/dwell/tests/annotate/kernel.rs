@@ -38,6 +38,7 @@ fn the_kernels_code_comes_from_vmlinux() {
     // mov, cqto and idiv take three, two and three bytes.
     let scratch = recorded(&[TEXT + 5, TEXT + 8, TEXT + 8, TEXT + 8]);
     scratch.write("k.c", SOURCE);
+    scratch.sh("touch -d yesterday k.c").succeeds();
     let flags = "-O2 -g -nostdlib -static -fno-pie -fcf-protection=none -mcmodel=kernel -e _text";
     scratch.tool("cc", &format!("{flags} -Wl,-Ttext={LINKED:#x} k.c -o vmlinux")).succeeds();
     for names in ["", "--kallsyms kallsyms"] {

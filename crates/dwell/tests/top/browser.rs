@@ -70,7 +70,7 @@ fn it_keeps_its_place_freezes_and_saves() {
     tmux.refreshed();
     assert!(tmux.press("q", "status 0").contains("ready"));
 
-    let saved = tmux.0.sh("dwell report --stdio --wall --brief -i perf.data.2*").succeeds().stdout;
+    let saved = tmux.0.sh("dwell report --stdio --wall -i perf.data.2*").succeeds().stdout;
     assert!(saved.contains(" spin\n") && saved.contains(" nap\n"), "{saved}");
 }
 

@@ -75,7 +75,7 @@ fn a_hung_thread_shows_while_it_hangs_and_a_signal_saves_the_window() {
     let program = steady(&scratch);
     let top = scratch.dwell(&format!("top -d 0.3 --wakers -o kept -p {}", program.pid())).start();
     top.wait_for("nap <- [timer]");
-    assert!(!top.printed().contains("lock"), "{}", top.printed());
+    assert!(!top.printed().contains("a lock"), "{}", top.printed());
     program.signal(Signal::USR1);
     top.wait_for("settle <- mutex ledger, held by spinner");
     let hung = || top.printed().matches("steady [waits for a lock]").count();
@@ -92,7 +92,7 @@ fn a_hung_thread_shows_while_it_hangs_and_a_signal_saves_the_window() {
     let tables = tables(&top.finish().assert_success().stdout);
     let first = |table: &Vec<String>| table.get(2).is_some_and(|it| it.ends_with("for a lock]"));
     assert!(tables.iter().filter(|table| first(table)).count() >= 3, "{tables:#?}");
-    assert!(!tables.last().unwrap().concat().contains("lock"), "{tables:#?}");
+    assert!(!tables.last().unwrap().concat().contains("a lock"), "{tables:#?}");
 
     let [saved] = &scratch.files()[..] else { panic!("{:?}", scratch.files()) };
     let waits = scratch.dwell(&format!("waits --longest 1 -S settle -i {saved}")).succeeds().stdout;

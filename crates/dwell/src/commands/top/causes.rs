@@ -5,7 +5,7 @@ use dwell_analysis::brief::Doings;
 use dwell_analysis::causes::findings::Stuck;
 use dwell_analysis::causes::{Activity, Manner, Selection, Timeline, Wait};
 use dwell_format::offcpu::TimeKind;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use crate::commands::wording;
 
@@ -50,6 +50,8 @@ fn of_thread(timeline: &Timeline, thread: &Doings) -> anyhow::Result<Vec<String>
     }
     let mut places = timeline.places(&selection)?;
     places.retain(|it| it.manner != Manner::Cpu && it.total() >= thread.weight.period / PARTS);
+    let mut functions = HashSet::new();
+    places.retain(|place| functions.insert(timeline.functions(place.stack).first().copied()));
     let mut lines = Vec::new();
     for waits in places.iter().take(MOST_PLACES).map(|place| place.longest()) {
         let Some(longest) = waits.first() else { continue };

@@ -109,7 +109,7 @@ fn heat(sheet: &Sheet, line: &Line) -> Style {
 fn line_text(sheet: &Sheet, line: &Line) -> String {
     let Sheet { outline, grid, scale, plan, .. } = sheet;
     let table = &outline.table;
-    let (id, weight) = match &line.subject {
+    let (label, weight) = match &line.subject {
         Subject::Entry(index) => {
             let last = grid.columns.len() - 1;
             let cells = grid.columns.iter().enumerate().map(|(at, column)| {
@@ -119,10 +119,11 @@ fn line_text(sheet: &Sheet, line: &Line) -> String {
             });
             return format!("{}{}", line.marker(), grid.line(cells));
         }
-        Subject::Branch(id, weight) => (*id, Some(weight)),
-        Subject::Call(id) => (*id, None),
+        Subject::Branch(id, weight) => (table.stacks().label(*id), Some(weight)),
+        Subject::Call(id) => (table.stacks().label(*id), None),
+        Subject::Rest(count, weight) => (format!("[{count} smaller]").into(), Some(weight)),
     };
-    let (label, marker) = (table.stacks().label(id), line.marker());
+    let marker = line.marker();
     let indent = "  ".repeat(line.depth - 1);
     if plan.view.is_wall {
         return format!("  {}{indent}{marker}{label}", grid.branch_numbers(weight, *scale));

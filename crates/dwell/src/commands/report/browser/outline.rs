@@ -17,6 +17,8 @@ pub enum Subject {
     Branch(NodeId, Weight),
     /// A further call of the branch above.
     Call(NodeId),
+    /// Stands for this many small branches, which are beneath it.
+    Rest(usize, Weight),
 }
 
 enum Fold {
@@ -38,6 +40,13 @@ impl Line {
         }
     }
 
+    fn deepen(&mut self) {
+        self.depth += 1;
+        if let Fold::Closed(beneath) = &mut self.fold {
+            beneath.iter_mut().for_each(Self::deepen);
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         matches!(self.fold, Fold::Open)
     }
@@ -50,6 +59,8 @@ impl Line {
 pub struct Outline<'a> {
     pub table: Table<'a>,
     pub lines: Vec<Line>,
+    /// Whether opening deeply puts the small branches of a line away under one.
+    pub is_brief: bool,
     order: Order,
     start: Start,
 }
@@ -61,13 +72,13 @@ impl<'a> Outline<'a> {
             let fold = if has_trees { Fold::Seed } else { Fold::Leaf };
             Line { depth: 0, subject: Subject::Entry(index), fold }
         });
-        Self { lines: lines.collect(), table, order, start }
+        Self { lines: lines.collect(), table, is_brief: false, order, start }
     }
 
     pub fn period(&self, line: &Line) -> u64 {
         match line.subject {
             Subject::Entry(index) => self.table.entries()[index].total.period,
-            Subject::Branch(_, weight) => weight.period,
+            Subject::Branch(_, weight) | Subject::Rest(_, weight) => weight.period,
             Subject::Call(_) => 0,
         }
     }
@@ -81,6 +92,7 @@ impl<'a> Outline<'a> {
                 cell => cell.to_string().into(),
             },
             Subject::Branch(id, _) | Subject::Call(id) => self.table.stacks().label(id),
+            Subject::Rest(..) => "".into(),
         };
         path.truncate(self.lines[at].depth);
         path.push(without_depth(&name).to_owned());
@@ -120,12 +132,38 @@ impl<'a> Outline<'a> {
         let mut pending: Vec<Line> = self.lines.drain(range.clone()).rev().collect();
         let mut opened = Vec::new();
         while let Some(mut line) = pending.pop() {
-            if self.period(&line) >= least {
-                pending.extend(self.unfold(&mut line).into_iter().rev());
+            if self.period(&line) >= least && !matches!(line.subject, Subject::Rest(..)) {
+                let beneath = self.unfold(&mut line);
+                pending.extend(self.with_rest(beneath, line.depth + 1, least).into_iter().rev());
             }
             opened.push(line);
         }
         self.lines.splice(range.start..range.start, opened);
+    }
+
+    /// `lines` with one in place of the last branches at `depth`, if several are below `least`.
+    fn with_rest(&self, mut lines: Vec<Line>, depth: usize, least: u64) -> Vec<Line> {
+        let small = lines.iter().rev().map_while(|line| match line.subject {
+            Subject::Branch(_, weight) if line.depth == depth && weight.period < least => {
+                Some(weight)
+            }
+            _ => None,
+        });
+        let (mut count, mut sum) = (0, Weight::default());
+        for weight in small {
+            count += 1;
+            sum += &weight;
+        }
+        if self.is_brief && count > 1 {
+            let mut rest = lines.split_off(lines.len() - count);
+            rest.iter_mut().for_each(Line::deepen);
+            lines.push(Line {
+                depth,
+                subject: Subject::Rest(count, sum),
+                fold: Fold::Closed(rest),
+            });
+        }
+        lines
     }
 
     pub fn close_all(&mut self) {

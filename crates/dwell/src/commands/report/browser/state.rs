@@ -152,6 +152,8 @@ impl<'a> Sheet<'a> {
         let limit = share(base, report.args.percent_limit.unwrap_or(0.0));
         let mut outline =
             Outline::new(table, limit, plan.graph.style != Style::None, plan.order, start);
+        // `top` keeps its place by the names of functions, and such a line has none.
+        outline.is_brief = report.is_brief && live.is_none();
         if let Some(live) = live {
             let mut lines = std::mem::take(&mut outline.lines);
             let hold_up = |subject| live.thread(&outline, subject).and_then(|it| it.hold_up);
@@ -232,6 +234,7 @@ impl<'a> Browser<'a> {
         match self.sheet.outline.lines.get(self.cursor)?.subject {
             Subject::Entry(index) => table.site(&table.entries()[index]),
             Subject::Branch(id, _) | Subject::Call(id) => Some(table.stacks().site(id)),
+            Subject::Rest(..) => None,
         }
     }
 
