@@ -1,6 +1,7 @@
 //! What each thread did, in a few functions.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use dwell_format::offcpu::TimeKind;
 use hashbrown::HashMap;
@@ -56,12 +57,13 @@ pub fn overview(whole: &Profile, brief: &Profile, view: &View) -> Vec<Doings> {
         keep_site: &|_| true,
     };
     let table = Table::new(&stacks, view, &options);
-    let mut functions: HashMap<i32, Vec<(String, Weight)>> = HashMap::new();
+    // By name, since a JIT compiles one function several times.
+    let mut functions: HashMap<i32, BTreeMap<String, Weight>> = HashMap::new();
     for entry in table.entries() {
         if let (Cell::Task { id, .. }, Some(site)) = (table.cell(entry, keys[0]), table.site(entry))
         {
             let name = without_depth(&site.label()).to_owned();
-            functions.entry(id).or_default().push((name, entry.total));
+            *functions.entry(id).or_default().entry(name).or_default() += &entry.total;
         }
     }
     let held_up = hold_ups(whole, view);
@@ -83,8 +85,9 @@ pub fn overview(whole: &Profile, brief: &Profile, view: &View) -> Vec<Doings> {
     doings
 }
 
-/// `functions` come with the most time first.
-fn notable(functions: Vec<(String, Weight)>, thread: &Weight) -> Vec<(String, Weight)> {
+fn notable(functions: BTreeMap<String, Weight>, thread: &Weight) -> Vec<(String, Weight)> {
+    let mut functions = Vec::from_iter(functions);
+    functions.sort_by_key(|(_, weight)| Reverse(weight.period));
     let running = |at: &usize| Reverse(functions[*at].1.time(TimeKind::Running));
     let hottest = (0..functions.len()).min_by_key(running).filter(|_| !only_slept(thread));
     let is_notable = |at, weight: &Weight| {
