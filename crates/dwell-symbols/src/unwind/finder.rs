@@ -111,13 +111,23 @@ impl Finder {
         while offset < offsets.end {
             let (rule, length) = Rule::find(binary, offset, description, &mut self.scratch);
             let site = matches!(rule, Rule::Untabled).then(|| self.site(binary, offset, machine));
-            let found = match site.flatten() {
+            let mut found = match site.flatten() {
                 Some(mut site) => site.runs_of_instruction(offset == offsets.start, &mut carried),
                 None => {
                     carried = None;
                     vec![(length.max(1), rule.simplified(description), basis_without_code(&rule))]
                 }
             };
+            // A return to the signal code is looked up a byte early, which may be inside padding.
+            if let [(length @ 2..=15, SimpleRule::Inexpressible, Basis::Instructions)] = found[..] {
+                let last = offset.saturating_add(length - 1);
+                if let (rule @ Rule::Signal, _) =
+                    Rule::find(binary, last, description, &mut self.scratch)
+                {
+                    found[0].0 -= 1;
+                    found.push((1, rule.simplified(description), Basis::Tables));
+                }
+            }
             for (length, rule, basis) in found {
                 let length = length.min(offsets.end - offset);
                 runs.extend((length > 0).then_some((length, rule, basis)));

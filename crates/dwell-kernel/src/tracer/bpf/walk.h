@@ -17,8 +17,8 @@
 #define MAX_GAP_BYTES 1024
 #define MAPPING_SLOT_BITS 7
 
-// A chunk has these beside the index of each byte's rule. On its way to the walker, a rule has them
-// beside its kind.
+// A chunk has these beside the index of each byte's rule. The walker's `last_rule` has them beside
+// its kind.
 enum byte_mark {
     BYTE_GUESSED = 0x20,
     // What a return address just after the byte is, unless it simply follows a call.
@@ -93,7 +93,6 @@ struct walker {
     // The rule that was used last, which recursion uses again.
     u64 last_address;
     struct rule last_rule;
-    u8 last_marks;
     u8 has_guessed;
     // The space that was last found to have generated code that keeps frame pointers.
     u64 space_of_frame_pointers;
@@ -209,13 +208,10 @@ static __always_inline bool find_rule(struct walker *walker, u64 address) {
     if (address == walker->last_address) return true;
     if (address - mapping->start >= mapping->end - mapping->start && !find_mapping(walker, address)) return false;
     walker->last_address = address;
-    walker->last_marks = 0;
     walker->last_rule = (struct rule){.kind = mapping->binary == BINARY_JIT ? RULE_FRAME_POINTER : RULE_NEEDS_COPY};
     if (mapping->binary == BINARY_JIT) return true;
     u64 offset = address - mapping->bias;
     if (!find_loaded_rule(walker, offset)) walker->miss = (struct miss){address, offset, mapping->file, walker->space};
-    walker->last_marks = walker->last_rule.kind & BYTE_MARKS;
-    walker->last_rule.kind &= ~BYTE_MARKS;
     return true;
 }
 
@@ -286,22 +282,25 @@ static long walk_frame(u64 depth, struct walk *walk) {
     if (depth >= walker->max_frames) return 1;
     // A call can be the last instruction of its function.
     if (!find_rule(walker, cursor->pc - cursor->is_return_address)) return reject_caller(walker, depth);
-    u8 marks = walker->last_marks;
-    if (marks & BYTE_BEFORE_TRAMPOLINE && cursor->is_return_address) {
-        if ((marks & BYTE_ENDS_NO_CALL) == BYTE_BEFORE_TRAMPOLINE) {
-            keep_frame(walker, depth, true);
-            return end_walk(walker, END_COMPLETE);
-        }
-        if (walker->last_rule.kind != RULE_NEEDS_COPY) return reject_caller(walker, depth);
-    }
     // No direct call leads to generated code: then the frame pointer was not its own but its caller's.
-    walker->has_guessed |= marks & (BYTE_GUESSED | BYTE_ENDS_DIRECT_CALL * cursor->is_sp_estimated);
+    u8 kind = walker->last_rule.kind, guesses = BYTE_GUESSED | BYTE_ENDS_DIRECT_CALL * cursor->is_sp_estimated;
+    if (__builtin_expect(kind & (guesses | BYTE_BEFORE_TRAMPOLINE), 0)) {
+        if (kind & BYTE_BEFORE_TRAMPOLINE && cursor->is_return_address) {
+            if ((kind & BYTE_ENDS_NO_CALL) == BYTE_BEFORE_TRAMPOLINE) {
+                keep_frame(walker, depth, true);
+                return end_walk(walker, END_COMPLETE);
+            }
+            if ((kind & ~BYTE_MARKS) != RULE_NEEDS_COPY) return reject_caller(walker, depth);
+        }
+        walker->has_guessed |= kind & guesses;
+    }
     if (walker->mapping.binary >> MARK_SHIFT || walker->mapping.binary == BINARY_JIT) {
         long verdict = visit_runtime_frame(walker, depth);
         if (verdict != VISIT_NATIVE) return verdict != 0;
         if (walker->mapping.binary == BINARY_JIT) walker->last_rule = generated_rule(walker);
     }
     struct rule rule = walker->last_rule;
+    rule.kind &= ~BYTE_MARKS;
     if (rule.kind == RULE_NEEDS_COPY) return end_walk(walker, END_COPIED);
     keep_frame(walker, depth, !cursor->is_return_address || rule.kind == RULE_SIGNAL);
     if (rule.kind == RULE_OUTERMOST) return end_walk(walker, END_COMPLETE);

@@ -43,23 +43,33 @@ pub(super) fn infer(
     address: u64,
     entry: impl FnOnce() -> Option<Entry>,
 ) -> Option<Inferred> {
-    let halts = match from_return(text, address) {
-        Ok(inferred) => return Some(inferred),
-        Err(Ends { halts }) => halts,
-    };
-    from_start(text, address, entry()).or(halts.then_some(Inferred { row: None, is_guess: false }))
+    match from_return(text, address) {
+        Ahead::Return(inferred) => Some(inferred),
+        Ahead::ReturnAfterOddCall(inferred) => {
+            from_start(text, address, entry()).filter(|it| !it.is_guess).or(Some(inferred))
+        }
+        Ahead::Halt => {
+            from_start(text, address, entry()).or(Some(Inferred { row: None, is_guess: false }))
+        }
+        Ahead::Unknown => from_start(text, address, entry()),
+    }
 }
 
-struct Ends {
-    /// Every path ends in `hlt`, and soon.
-    halts: bool,
+/// What the paths from an instruction come to.
+enum Ahead {
+    Return(Inferred),
+    ReturnAfterOddCall(Inferred),
+    /// Soon, and with no way out.
+    Halt,
+    Unknown,
 }
 
-fn from_return(text: &mut Text, address: u64) -> Result<Inferred, Ends> {
+fn from_return(text: &mut Text, address: u64) -> Ahead {
     const LONGEST_FIRST_CODE: usize = 16;
     let mut paths = Paths::from(address);
     let mut found: Option<(Row, usize)> = None;
-    let (mut is_guess, mut has_halt, mut has_exit, mut steps) = (false, false, false, 0);
+    let [mut is_guess, mut is_odd, mut has_halt, mut has_exit] = [false; 4];
+    let mut steps = 0;
     while let Some((instruction, path)) = paths.next(text) {
         let calls = path.doubtful_calls.len();
         if found.as_ref().is_some_and(|&(_, fewest)| calls > fewest) {
@@ -82,14 +92,20 @@ fn from_return(text: &mut Text, address: u64) -> Result<Inferred, Ends> {
         };
         let row = path.state.row_at_start(through).filter(|&(_, top)| path.is_aligned_with(top));
         match (row, &found) {
-            (Some((row, _)), None) => found = Some((row, calls)),
+            (Some((row, top)), None) => {
+                (found, is_odd) = (Some((row, calls)), path.has_odd_call(top))
+            }
             (Some((row, _)), Some((first, _))) => is_guess |= contradict(&row.cfa, &first.cfa),
             (None, _) => {}
         }
     }
     match found.filter(|(row, _)| !(paths.is_unsteady && is_by_sp(row))) {
-        Some((row, _)) => Ok(Inferred { row: Some(row), is_guess }),
-        None => Err(Ends { halts: has_halt && !has_exit && steps <= LONGEST_FIRST_CODE }),
+        Some((row, _)) if is_odd => {
+            Ahead::ReturnAfterOddCall(Inferred { row: Some(row), is_guess })
+        }
+        Some((row, _)) => Ahead::Return(Inferred { row: Some(row), is_guess }),
+        None if has_halt && !has_exit && steps <= LONGEST_FIRST_CODE => Ahead::Halt,
+        None => Ahead::Unknown,
     }
 }
 

@@ -19,15 +19,26 @@ pub struct Path {
     /// The stack pointer at each call that may not have returned. What lies after one that did not
     /// is another function's code.
     pub doubtful_calls: Vec<Term>,
+    /// The same at the first of its other calls.
+    first_sure_call: Option<Term>,
 }
 
 impl Path {
     /// Whether its doubtful calls were made on a stack as aligned as the ABI demands, given the
     /// caller's stack pointer. A path that has run into the next function is off by a word.
     pub fn is_aligned_with(&self, top: Term) -> bool {
-        let mut sizes = self.doubtful_calls.iter().filter_map(|&sp| top.above(sp));
-        sizes.all(|size| size > 0 && size % STACK_ALIGNMENT == 0)
+        self.doubtful_calls.iter().all(|&sp| is_aligned(sp, top))
     }
+
+    /// Whether it has called a function that can return with less care. That is allowed within a
+    /// binary, but also happens where the function does not return with these arguments.
+    pub fn has_odd_call(&self, top: Term) -> bool {
+        self.first_sure_call.is_some_and(|sp| !is_aligned(sp, top))
+    }
+}
+
+fn is_aligned(sp: Term, top: Term) -> bool {
+    top.above(sp).is_none_or(|size| size > 0 && size % STACK_ALIGNMENT == 0)
 }
 
 pub struct Paths {
@@ -40,7 +51,12 @@ pub struct Paths {
 
 impl Paths {
     pub fn from(address: u64) -> Self {
-        let first = Path { address, state: State::new(), doubtful_calls: Vec::new() };
+        let first = Path {
+            address,
+            state: State::new(),
+            doubtful_calls: Vec::new(),
+            first_sure_call: None,
+        };
         Self { pending: [first].into(), seen: HashMap::new(), is_unsteady: false }
     }
 
@@ -81,7 +97,7 @@ impl Paths {
                     }
                     // Assembly knows which registers its own subroutines leave alone, and relies
                     // on no others.
-                    Returns::Surely => {}
+                    Returns::Surely => _ = path.first_sure_call.get_or_insert(path.state.sp()),
                 }
             }
             _ => return,

@@ -8,7 +8,7 @@ use dwell_testkit::{Run, Scratch};
 use proptest::prelude::*;
 
 use super::*;
-use crate::elf::{Elf, SymbolLoader};
+use crate::elf::Elf;
 use crate::unwind::rule::Value;
 use crate::unwind::{Machine, Tables};
 
@@ -22,12 +22,9 @@ enum Verdict {
 }
 
 /// Judges every `stride`th instruction whose table goes by the stack pointer.
-fn judge(path: &Path, with_symbols: bool, stride: usize) -> BTreeMap<Verdict, usize> {
+fn judge(path: &Path, stride: usize) -> BTreeMap<Verdict, usize> {
     let elf = Elf::open(path, &Arc::default()).unwrap();
     let (tables, machine) = (Tables::eh_frame(&elf).unwrap(), Machine::X86_64.description());
-    let mut loader = SymbolLoader::default();
-    loader.add(&elf);
-    let symbols = loader.finish();
     let section = elf.section(".text").unwrap();
     let (memo, scratch) = (&mut Memo::default(), &mut gimli::UnwindContext::new());
     let text = &mut Text { contents: &elf.contents, segments: &elf.segments, memo };
@@ -40,11 +37,7 @@ fn judge(path: &Path, with_symbols: bool, stride: usize) -> BTreeMap<Verdict, us
         {
             continue;
         }
-        let entry = || {
-            let (symbol, has_size) = symbols.find_with_sizing(address).filter(|_| with_symbols)?;
-            Some(Entry { address: symbol.start, has_size })
-        };
-        let verdict = match infer(text, address, entry) {
+        let verdict = match infer(text, address, || None) {
             None => Verdict::NoRule,
             // Which register is the better one to go by cannot be told without running it.
             Some(Inferred { row: Some(row), .. }) if !is_by_sp(&row) => continue,
@@ -65,29 +58,20 @@ fn judge(path: &Path, with_symbols: bool, stride: usize) -> BTreeMap<Verdict, us
                 }
             }
         };
-        if verdict >= Verdict::Wrong && std::env::var("SHOW").is_ok() {
-            println!("{verdict:?} {address:x}");
-        }
         *verdicts.entry(verdict).or_default() += 1;
     }
     verdicts
 }
 
 #[test]
-fn survey() {
-    for path in std::env::var("FILES").unwrap_or_default().split_whitespace() {
-        let t = std::time::Instant::now();
-        println!("{path} {:?} {:?}", judge(Path::new(path), false, 23), t.elapsed());
-    }
-}
-
-#[test]
 fn the_c_library_without_its_tables_and_symbols_gets_the_same_rules() {
     let libc = Scratch::new().tool("cc", "-print-file-name=libc.so.6").succeeds().stdout;
-    let verdicts = judge(Path::new(libc.trim()), false, 97);
+    let verdicts = judge(Path::new(libc.trim()), 97);
     let (count, all) =
         (|it| verdicts.get(&it).map_or(0, |it| *it), verdicts.values().sum::<usize>());
-    assert!(all > 500 && 100 * count(Verdict::Right) > 97 * all, "{verdicts:?}");
+    let right = count(Verdict::Right) + count(Verdict::RightGuess);
+    assert!(all > 500 && 100 * right > 98 * all, "{verdicts:?}");
+    assert!(20 * count(Verdict::RightGuess) < all, "{verdicts:?}");
     assert!(500 * count(Verdict::Wrong) < all, "{verdicts:?}");
 }
 
