@@ -10,8 +10,9 @@ use crate::Binary;
 
 /// Exported by each CPython that can make trampolines.
 const PYTHON_SYMBOL: &str = "PyUnstable_WritePerfMapEntry";
-/// The frames that are described through the red zone are smaller than this.
-const LARGEST_FRAME: u64 = 4096;
+/// The frames that are described through the red zone are smaller than this, even one that is aligned
+/// to a page.
+const LARGEST_FRAME: u64 = 8192;
 
 impl Unwinder {
     /// The rule for a frame in generated code, if it is one of the trampolines of `python -X perf`.
