@@ -122,7 +122,8 @@ impl Writer {
         features.remove(bit::DIR_FORMAT);
         features.remove(bit::COMPRESSED);
         if let Some(level) = self.options.zstd_level {
-            let fields = [1, 1, level, 0, 2 * FRAME_BYTES as i32];
+            // The version is 0, as in perf's files: hotspot refuses any other.
+            let fields = [0, 1, level, 0, 2 * FRAME_BYTES as i32];
             features.set(bit::COMPRESSED, fields.into_iter().flat_map(i32::to_ne_bytes).collect());
         }
         features
