@@ -1,6 +1,6 @@
 # Each target first installs the system packages that it lacks. docs/contributing.md has more.
 
-.PHONY: demo build test check bench package fuzz loop-guest clean
+.PHONY: demo build test check callers bench package fuzz loop-guest clean
 .NOTPARALLEL:
 
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
@@ -27,6 +27,14 @@ check:
 	"$(PYTHON_TOOLS)/ruff" format --check --no-cache --line-length 100 bench scripts
 	scripts/dependencies.py check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+# Runs the real cargo-flamegraph and inferno against dwell and against perf. Needs root.
+CALLERS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dwell-tests/callers
+callers:
+	@scripts/install-packages test
+	cargo install --debug --root "$(CALLERS)" flamegraph@0.6.15 --bin cargo-flamegraph
+	cargo install --debug --root "$(CALLERS)" inferno@0.12.8 --bin inferno-collapse-perf
+	cargo test --locked --workspace --test callers -- --ignored --nocapture
 
 # ONLY="script ctf" picks benchmarks, RECORDINGS=DIR keeps the inputs elsewhere, and
 # DWELL=FILE times that binary instead of a new one.

@@ -229,6 +229,11 @@ fn open_fifo(path: &Path) -> Result<OwnedFd, Error> {
     Ok(fd)
 }
 
+/// A copy of a descriptor that came through our exec, if it is open for writing.
+pub fn inherited_output(fd: RawFd) -> Option<OwnedFd> {
+    inherited(fd, OFlags::RDONLY, "writing").ok()
+}
+
 /// A copy of a descriptor that came through our exec, and is not in the access mode `unfit`.
 fn inherited(fd: RawFd, unfit: OFlags, purpose: &'static str) -> Result<OwnedFd, Error> {
     let copy = || {

@@ -253,7 +253,7 @@ impl Library {
         cache::write_archive(&members, output)
     }
 
-    fn binaries(&self) -> Vec<Arc<Binary>> {
+    pub(crate) fn binaries(&self) -> Vec<Arc<Binary>> {
         lock(&self.shelves).binaries.values().map(|(binary, _)| binary.clone()).collect()
     }
 }

@@ -107,7 +107,13 @@ fn keep_those_on(cpus: &[u32], specs: &mut Vec<EventSpec>, notify: Notify) -> Re
 }
 
 fn configure(spec: &mut EventSpec, options: &Options, target: &Target) -> Result<(), Error> {
-    let call_graph = call_graph(spec, options)?;
+    let call_graph = call_graph(spec, options)?.map(|chosen| match (chosen, options.chains_only) {
+        // The kernel walks its own stack, whatever the mode.
+        (CallGraph::Dwarf { .. }, Some(Level::Kernel)) => {
+            CallGraph::FramePointers { max_frames: None }
+        }
+        _ => chosen,
+    });
     let attr = &mut spec.attr;
     let is_tracepoint = attr.kind == kind::TRACEPOINT;
     attr.sample_type |= field::IDENTIFIER | field::IP | field::TID | field::TIME;
@@ -130,6 +136,11 @@ fn configure(spec: &mut EventSpec, options: &Options, target: &Target) -> Result
     if call_graph.is_some() && attr.has_flag(flag::EXCLUDE_KERNEL) {
         attr.flags |= flag::EXCLUDE_CALLCHAIN_KERNEL;
     }
+    attr.flags |= match call_graph.and(options.chains_only) {
+        Some(Level::User) => flag::EXCLUDE_CALLCHAIN_KERNEL,
+        Some(Level::Kernel) => flag::EXCLUDE_CALLCHAIN_USER,
+        None => 0,
+    };
     // Beside the waits, an idle CPU's time would be nobody's.
     if options.off_cpu.is_some() && attr.is_software(software::CPU_CLOCK) {
         attr.flags |= flag::EXCLUDE_IDLE;

@@ -14,6 +14,8 @@ pub struct Options {
     /// For events without a modifier that chooses.
     pub only: Option<Level>,
     pub call_graph: Option<CallGraph>,
+    /// The one side whose frames the samples' stacks have. Not beside `off_cpu`.
+    pub chains_only: Option<Level>,
     /// Store stack copies, and leave their unwinding to the reader.
     pub keep_stacks: bool,
     pub no_runtime_frames: bool,

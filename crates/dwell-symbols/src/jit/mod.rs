@@ -2,6 +2,7 @@
 
 pub(crate) mod dump;
 mod follower;
+mod keep;
 pub(crate) mod map;
 mod records;
 

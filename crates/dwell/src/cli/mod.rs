@@ -1,13 +1,15 @@
 //! The command line as a whole.
 
+mod inert;
 mod perf;
+mod spelling;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::Command;
 
@@ -26,7 +28,7 @@ struct Cli {
 
 /// Every subcommand and flag.
 pub fn definition() -> clap::Command {
-    Cli::command()
+    Cli::command().mut_subcommands(inert::add_flags)
 }
 
 /// Parses the process's arguments. Exits after `--help` or a mistake.
@@ -45,21 +47,11 @@ pub fn parse() -> Command {
     }
 }
 
-/// perf joins an optional value straight to its letter, as in `-z3`, where clap wants `-z=3`.
 fn parse_words(words: &[OsString]) -> Result<Cli, clap::Error> {
-    Cli::try_parse_from(words).or_else(|error| {
-        let (_, command) = subcommand(words);
-        let flags = command.get_arguments().filter(|flag| flag.is_require_equals_set());
-        let letters: Vec<_> = flags.filter_map(|flag| flag.get_short()).collect();
-        let separate = |(at, word): (usize, &OsString)| {
-            let word = word.to_str()?;
-            let (group, value) = word.split_at(word.find(|c: char| c.is_ascii_digit())?);
-            let is_short = group.starts_with('-') && !group.starts_with("--");
-            (is_short && group.ends_with(&*letters)).then(|| (at, format!("{group}={value}")))
-        };
-        let (at, separated) = words.iter().enumerate().find_map(separate).ok_or(error)?;
-        Cli::try_parse_from([&words[..at], &[separated.into()], &words[at + 1..]].concat())
-    })
+    let (definition, mut words) = (definition(), words.to_vec());
+    let (path, command) = subcommand(&definition, &words);
+    spelling::respell(command, words.get_mut(path.len() + 1..).unwrap_or_default());
+    Cli::from_arg_matches_mut(&mut definition.try_get_matches_from(words)?)
 }
 
 /// What to say when the mistake is something that perf would have understood.
@@ -70,19 +62,23 @@ fn explain_perf_usage(words: &[OsString], error: &clap::Error) -> Option<String>
             perf::explain_subcommand(&context(ContextKind::InvalidSubcommand)?)
         }
         ErrorKind::UnknownArgument => {
-            perf::explain_flag(&subcommand(words).0, &context(ContextKind::InvalidArg)?)
+            let path = subcommand(&definition(), words).0.join(" ");
+            perf::explain_flag(&path, &context(ContextKind::InvalidArg)?)
         }
         _ => None,
     }
 }
 
 /// The command that the leading words name, with its path, such as `data convert`.
-fn subcommand(words: &[OsString]) -> (String, clap::Command) {
-    let (mut path, mut command) = (Vec::new(), definition());
+fn subcommand<'a>(
+    mut command: &'a clap::Command,
+    words: &[OsString],
+) -> (Vec<&'a str>, &'a clap::Command) {
+    let mut path = Vec::new();
     while let Some(below) = words.get(path.len() + 1).and_then(|word| command.find_subcommand(word))
     {
-        path.push(below.get_name().to_owned());
-        command = below.clone();
+        path.push(below.get_name());
+        command = below;
     }
-    (path.join(" "), command)
+    (path, command)
 }

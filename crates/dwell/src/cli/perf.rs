@@ -11,7 +11,6 @@ const SUBCOMMANDS: &[(&str, Option<&str>)] = &[
     ("config", Some("dwell reads no configuration file")),
     ("daemon", None),
     ("ftrace", None),
-    ("inject", Some("jitdump files are read as they are, and `dwell record` stores build ids")),
     ("iostat", None),
     ("kallsyms", None),
     ("kmem", None),
@@ -24,20 +23,23 @@ const SUBCOMMANDS: &[(&str, Option<&str>)] = &[
     ("test", Some("`dwell doctor` shows what works on this machine")),
     ("timechart", Some("`dwell data convert --to-firefox` gives a timeline for each thread")),
     ("trace", Some("`dwell record -e 'syscalls:*'` and `dwell script` list system calls")),
-    ("version", Some("use `dwell --version`")),
 ];
 
 /// The nearest thing here to some of perf's flags.
 const ADVICE: &[(&str, &str)] = &[
-    ("--buildid-all", "every mapped binary gets its build id"),
-    ("--buildid-mmap", "every mapped binary gets its build id"),
+    ("--build-ids", "`dwell record` gives every mapped binary its build id"),
+    ("--buildid-all", "`dwell record` gives every mapped binary its build id"),
+    ("--debuginfod", "the commands that read a recording obey DEBUGINFOD_URLS"),
     ("--demangle", "names are always demangled"),
     ("--hierarchy", "the browser of `dwell report` zooms into a thread or a binary"),
     ("--itrace", "hardware traces are skipped, not decoded"),
     ("--metrics", "name the events with -e"),
-    ("--objdump", "dwell disassembles by itself"),
+    ("--per-thread", "`dwell record -i` leaves out the threads that start later"),
     ("--prefix-strip", "--source-dir tries every end of a source file's path"),
+    ("--raw-samples", "tracepoints always have their fields, so leave it out"),
+    ("--sched-stat", "`dwell record --off-cpu` shows where and how long threads slept"),
     ("--script", "`dwell data convert --to-json` or `--to-parquet` gives a script its input"),
+    ("--timestamp", "every sample has its time"),
 ];
 
 pub fn explain_subcommand(name: &str) -> Option<String> {

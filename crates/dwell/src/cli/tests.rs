@@ -94,7 +94,7 @@ fn a_flag_of_perf_is_ours_or_is_refused_by_name() {
         }
         for typed in flag.short.into_iter().chain(flag.long).filter(|typed| ours(typed).is_none()) {
             let words: Vec<_> = path.split(' ').chain([typed]).map(OsString::from).collect();
-            let error = Cli::try_parse_from(&words).err();
+            let error = parse_words(&words).err();
             let said = error.and_then(|error| explain_perf_usage(&words, &error));
             if !said.is_some_and(|said| said.starts_with(&format!("`{typed}`"))) {
                 faults.push(format!("{path}: {typed} is not refused by name"));

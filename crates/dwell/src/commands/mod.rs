@@ -10,6 +10,7 @@ mod doctor;
 mod evlist;
 mod flamegraph;
 mod generate;
+mod inject;
 mod list;
 mod one_view;
 mod output_file;
@@ -19,6 +20,7 @@ mod report;
 mod script;
 mod stat;
 mod top;
+mod version;
 mod waits;
 mod why;
 mod wording;
@@ -63,6 +65,10 @@ pub enum Command {
     Doctor(Box<doctor::Args>),
     /// Write man pages or shell completions
     Generate(Box<generate::Args>),
+    /// Copy a recording and keep its JIT's names, for programs that run perf
+    Inject(Box<inject::Args>),
+    /// Print the version, and the features that programs ask perf for
+    Version(Box<version::Args>),
 }
 
 impl Command {
@@ -86,6 +92,8 @@ impl Command {
             Self::List(args) => list::run(*args),
             Self::Doctor(args) => doctor::run(*args),
             Self::Generate(args) => generate::run(*args),
+            Self::Inject(args) => inject::run(*args),
+            Self::Version(args) => version::run(*args),
         }
     }
 }

@@ -6,7 +6,9 @@ fn a_missing_flag_is_named_and_nothing_runs() {
     scratch
         .dwell("record -b -- touch ran")
         .fails_with("`-b` (--branch-any) is a flag of `perf record`");
-    scratch.dwell("record -q --aio=2 touch ran").fails_with("`--aio` is a flag of `perf record`");
+    scratch
+        .dwell("record -q --synth=no touch ran")
+        .fails_with("`--synth` is a flag of `perf record`");
     scratch.dwell("stat --topdown touch ran").fails_with("`--topdown` is a flag of `perf stat`");
     scratch.dwell("script --no-stitch-lbr").fails_with("`--no-stitch-lbr` is a flag of");
     assert_eq!(scratch.files(), [""; 0]);

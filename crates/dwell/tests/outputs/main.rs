@@ -101,6 +101,7 @@ commands! {
     folded: Stream, "data convert -f --to-folded OUT";
     json: Stream, "data convert -f --to-json OUT";
     archive: Stream, "archive -f -o OUT";
+    inject: Stream, "inject -o OUT";
     index: File, "data index -f -o OUT";
     ctf: Directory, "data convert -f --to-ctf OUT";
     man_pages: Directory, "generate man OUT";

@@ -1,6 +1,7 @@
 //! `dwell record`.
 
 mod aftercare;
+mod chains;
 mod continuous;
 mod control;
 mod hook;
@@ -29,6 +30,7 @@ use dwell_record::{
 use rustix::process::{Signal, pidfd_send_signal};
 
 use self::aftercare::Aftercare;
+use self::chains::ChainArgs;
 use self::continuous::ContinuousArgs;
 use self::control::Controller;
 use crate::event_args::EventArgs;
@@ -67,6 +69,9 @@ pub struct Args {
     /// Store DWARF's stack copies as perf does, instead of unwinding them now
     #[arg(long)]
     keep_stacks: bool,
+
+    #[command(flatten)]
+    chains: ChainArgs,
 
     /// Record native frames alone, and none of Python or Java
     #[arg(long)]
@@ -121,7 +126,7 @@ pub struct Args {
     #[arg(long)]
     switch_events: bool,
 
-    /// The clock of the timestamps: monotonic, monotonic_raw, realtime, boottime or tai
+    /// The clock of the timestamps: monotonic, monotonic_raw, realtime, boottime or tai, or its number
     #[arg(short = 'k', long, value_name = "CLOCK", default_value = "monotonic", value_parser = values::clock)]
     clockid: Clock,
 
@@ -158,12 +163,13 @@ pub struct Args {
     #[arg(short = 'N', long)]
     no_buildid_cache: bool,
 
+    /// As -N. The build ids stay, since they cost no pass at the end as they do in perf
+    #[arg(short = 'B', long)]
+    no_buildid: bool,
+
     /// Print nothing but errors, and what was lost, cut, estimated or left out
     #[arg(short, long)]
     quiet: bool,
-
-    #[command(flatten)]
-    _always_on: AlwaysOn,
 
     /// The command to record; beside a target, it only sets the duration
     #[arg(trailing_var_arg = true)]
@@ -182,19 +188,6 @@ pub struct Args {
     /// Do not sample threads and children that start later
     #[arg(short = 'i', long, conflicts_with = "waits")]
     no_inherit: bool,
-}
-
-/// perf's flags for what every recording has.
-#[derive(clap::Args)]
-struct AlwaysOn {
-    #[arg(short = 'T', long, hide = true)]
-    timestamp: bool,
-    #[arg(long, hide = true)]
-    buildid_all: bool,
-    #[arg(long, hide = true)]
-    buildid_mmap: bool,
-    #[arg(long, hide = true)]
-    sample_identifier: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -260,7 +253,15 @@ fn record(args: Args) -> anyhow::Result<ExitCode> {
     }
     // A stop that was asked for is no failure of the command that it ends.
     let status = status?.filter(|it| !was_stopped || it.signal() != Some(Signal::TERM.as_raw()));
-    Ok(status.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
+    let code = status.map_or(0, exit_code);
+    // A shell sees no difference, but cargo flamegraph takes an exit status for a failure.
+    let is_its_code = |signal: &i32| i32::from(code) == 128 + signal;
+    let ending_signal =
+        [Signal::INT, Signal::TERM].map(Signal::as_raw).into_iter().find(is_its_code);
+    if let Some(signal) = ending_signal.filter(|_| signals.received().is_some()) {
+        signal_hook::low_level::emulate_default_handler(signal)?;
+    }
+    Ok(code.into())
 }
 
 /// Set once the recording is written. A command that records may have more to do after that.
@@ -309,8 +310,9 @@ impl Args {
             rate: self.freq.or(self.count),
             only: self.all_user.then_some(Level::User).or(self.all_kernel.then_some(Level::Kernel)),
             call_graph,
+            chains_only: self.chains.only(),
             keep_stacks: self.keep_stacks,
-            no_runtime_frames: self.no_runtime_frames,
+            no_runtime_frames: self.no_runtime_frames || self.chains.only() == Some(Level::Kernel),
             no_inherit: self.no_inherit,
             sample_cpu: self.sample_cpu,
             sample_address: self.data,
@@ -320,7 +322,7 @@ impl Args {
             delay: self.delay.try_into().map_or(Duration::MAX, Duration::from_millis),
             ring_bytes: self.mmap_pages,
             zstd_level: self.compression_level.filter(|&level| level > 0),
-            no_cache: self.no_buildid_cache,
+            no_cache: self.no_buildid_cache || self.no_buildid,
             descendants: self.descendants,
             off_cpu: has_waits.then_some(off_cpu),
             wakers: self.wakers.then_some(WakerOptions { command_lines: !self.no_command_lines }),

@@ -6,6 +6,7 @@ mod payloads;
 mod printer;
 mod records;
 mod text;
+mod times;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -15,6 +16,7 @@ use dwell_analysis::Item;
 use dwell_format::record::kind;
 use fields::{Choice, Field};
 use printer::{Memory, Printer};
+use times::{Printed, TimeArgs};
 
 use crate::reading::{self, ReadArgs};
 use crate::view_args::ViewArgs;
@@ -37,9 +39,8 @@ pub struct Args {
     /// Print each sample's own address, and no stack
     #[arg(short = 'G', long)]
     hide_call_graph: bool,
-    /// Print times to the nanosecond
-    #[arg(long)]
-    ns: bool,
+    #[command(flatten)]
+    times: TimeArgs,
     /// First print what the recording says about itself
     #[arg(long)]
     header: bool,
@@ -94,7 +95,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut session = args.read.input.open(options)?;
     let (header, filter) = (session.header().clone(), session.options().filter.clone());
-    let printer = Printer::new(&header, &args.fields, args.hide_call_graph, args.ns);
+    let printer = Printer::new(&header, &args.fields, args.hide_call_graph, args.times.ns);
     let mut is_chosen = vec![false; header.events.len()];
     for view in
         (ViewArgs { events: args.events, ..ViewArgs::default() }).views(header.events.shown())?
@@ -117,26 +118,32 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         print(reading::header::describe_all(&session).as_bytes())?;
     }
     let room = session.options().share_of(frames::MOST_TEXT);
+    let mut stopwatch = args.times.stopwatch();
+    let keeps_stamps = stopwatch.is_some();
     session.render(
         || Memory::new(room),
-        |memory, item, resolver, out: &mut Vec<u8>| {
-            match item {
+        |memory, item, resolver, Printed { text, stamps }: &mut Printed| {
+            let stamp = match item {
                 Item::Sample(view) if is_chosen[view.event_index] => {
-                    printer.sample(view, resolver, memory, out);
+                    printer.sample(view, resolver, memory, text)
                 }
                 Item::Other(view)
                     if shown_kinds.contains(&view.record.kind)
                         && filter.admits_cpu(view.origin.cpu) =>
                 {
-                    printer.other(view, out);
+                    printer.other(view, text)
                 }
-                Item::Sample(_) | Item::Other(_) => {}
-            }
+                Item::Sample(_) | Item::Other(_) => None,
+            };
+            stamps.extend(stamp.filter(|_| keeps_stamps));
             Ok(())
         },
-        |out| {
-            let written = print(out);
-            out.clear();
+        |printed| {
+            if let Some(stopwatch) = &mut stopwatch {
+                stopwatch.restamp(printed);
+            }
+            let written = print(&printed.text);
+            printed.text.clear();
             written
         },
     )?;

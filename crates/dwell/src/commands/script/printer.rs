@@ -13,8 +13,7 @@ use super::frames::{FrameLines, write_place};
 use super::payloads::Payloads;
 use super::records;
 use super::text::{decimal, hex, pad, right, zero_padded};
-
-const SECOND: u64 = 1_000_000_000;
+use super::times::{Stamp, write_time};
 
 /// How one event prints.
 struct Style<'a> {
@@ -83,12 +82,12 @@ impl<'a> Printer<'a> {
             .map(|(index, _)| index)
     }
 
-    pub fn other(&self, view: &OtherView<'_>, out: &mut Vec<u8>) {
-        if let Some(style) = self.styles.get(view.origin.event) {
-            self.start(style, view.comm, &view.origin, out);
-        }
+    pub fn other(&self, view: &OtherView<'_>, out: &mut Vec<u8>) -> Option<Stamp> {
+        let style = self.styles.get(view.origin.event);
+        let stamp = style.and_then(|style| self.start(style, view.comm, &view.origin, out));
         out.extend_from_slice(records::describe(view.record).as_bytes());
         out.push(b'\n');
+        stamp
     }
 
     #[inline]
@@ -98,7 +97,7 @@ impl<'a> Printer<'a> {
         resolver: &mut Resolver<'_>,
         Memory { lines, payloads, room }: &mut Memory,
         out: &mut Vec<u8>,
-    ) {
+    ) -> Option<Stamp> {
         let (style, sample) = (&self.styles[view.event_index], &view.sample);
         let fields = style.fields;
         let origin = Origin {
@@ -108,7 +107,7 @@ impl<'a> Printer<'a> {
             time: sample.time,
             cpu: view.cpu(),
         };
-        self.start(style, view.comm, &origin, out);
+        let stamp = self.start(style, view.comm, &origin, out);
         if fields.has(Field::Period) {
             decimal(out, sample.period, 10);
             out.push(b' ');
@@ -150,10 +149,17 @@ impl<'a> Printer<'a> {
             write_dump(sample.raw, out);
         }
         out.push(b'\n');
+        stamp
     }
 
     #[inline]
-    fn start(&self, style: &Style<'_>, comm: &str, origin: &Origin, out: &mut Vec<u8>) {
+    fn start(
+        &self,
+        style: &Style<'_>,
+        comm: &str,
+        origin: &Origin,
+        out: &mut Vec<u8>,
+    ) -> Option<Stamp> {
         let fields = style.fields;
         if fields.has(Field::Comm) {
             right(out, comm, if style.shows_stack { 0 } else { 16 });
@@ -179,17 +185,13 @@ impl<'a> Printer<'a> {
             zero_padded(out, cpu, 3);
             out.extend_from_slice(b"] ");
         }
-        if fields.has(Field::Time) {
-            let nanoseconds = (origin.time % SECOND) as u32;
-            decimal(out, origin.time / SECOND, 5);
-            out.push(b'.');
-            if self.shows_nanoseconds {
-                zero_padded(out, nanoseconds, 9)
-            } else {
-                zero_padded(out, nanoseconds / 1000, 6)
-            }
+        fields.has(Field::Time).then(|| {
+            let start = out.len();
+            write_time(out, origin.time, self.shows_nanoseconds);
+            let stamp = Stamp { time: origin.time, place: start..out.len() };
             out.extend_from_slice(b": ");
-        }
+            stamp
+        })
     }
 }
 

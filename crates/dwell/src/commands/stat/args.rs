@@ -18,7 +18,8 @@ use crate::target_args::TargetArgs;
   dwell stat -e cpu-clock -b my_xdp_program --timeout 5000
   dwell stat --bpf-counters --for-each-cgroup system.slice,user.slice -- sleep 10",
     group = ArgGroup::new("breakdown")
-        .args(["no_aggr", "per_thread", "per_core", "per_die", "per_socket", "per_program"])
+        .args(["no_aggr", "per_thread", "per_core", "per_die", "per_socket", "per_program"]),
+    group = ArgGroup::new("destination").args(["output", "log_fd"])
 )]
 pub struct Args {
     #[command(flatten)]
@@ -145,6 +146,10 @@ pub struct Output {
     #[arg(long)]
     pub no_merge: bool,
 
+    /// Scale multiplexed counts up to the whole time (the default)
+    #[arg(long, overrides_with = "no_scale")]
+    pub scale: bool,
+
     /// Show multiplexed counts as they were read
     #[arg(long)]
     pub no_scale: bool,
@@ -178,8 +183,12 @@ pub struct Output {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
+    /// Write to this open descriptor instead; 0 and 2 are standard error
+    #[arg(long, value_name = "FD", value_parser = value_parser!(i32).range(0..))]
+    pub log_fd: Option<i32>,
+
     /// Add to the end of the file
-    #[arg(long, requires = "output")]
+    #[arg(long, requires = "destination")]
     pub append: bool,
 
     /// Show each event's raw count; twice for each attr, open call and read

@@ -63,7 +63,10 @@ impl Printer {
             None => Format::Human(Human::new(args, plan)),
         };
         let is_live = has_intervals || args.timing.repeat == Some(0);
-        let mut sink = Sink::open(args.output.output.as_deref(), args.output.append, is_live)?;
+        let mut sink = match args.output.log_fd.filter(|&fd| fd != 0 && fd != 2) {
+            Some(fd) => Sink::inherit(fd, args.output.append)?,
+            None => Sink::open(args.output.output.as_deref(), args.output.append, is_live)?,
+        };
         if sink.is_file() && matches!(format, Format::Human(_)) {
             let now = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now());
             sink.write(&format!("# started on {}\n\n", now.strftime("%a %b %e %H:%M:%S %Y")))?;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use dwell_format::output::{PendingFile, open_live};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
 pub struct Sink {
     destination: Destination,
@@ -15,6 +16,7 @@ pub struct Sink {
 enum Destination {
     Stderr,
     Stdout,
+    Inherited(File),
     /// Written as counts arrive, so that it can be followed.
     Live(File),
     Pending(PendingFile),
@@ -40,6 +42,19 @@ impl Sink {
         })
     }
 
+    /// For `--log-fd`. The descriptor stays open for the command, as in perf.
+    pub fn inherit(fd: i32, append: bool) -> anyhow::Result<Self> {
+        let file = File::from(dwell_kernel::control::inherited_output(fd).with_context(|| {
+            format!(
+                "descriptor {fd} of --log-fd is not open for writing: open it in dwell's caller"
+            )
+        })?);
+        if append {
+            fcntl_setfl(&file, fcntl_getfl(&file)? | OFlags::APPEND)?;
+        }
+        Ok(Self { destination: Destination::Inherited(file), name: format!("descriptor {fd}") })
+    }
+
     pub fn is_stderr(&self) -> bool {
         matches!(self.destination, Destination::Stderr)
     }
@@ -53,7 +68,7 @@ impl Sink {
         let out: &mut dyn Write = match &mut self.destination {
             Destination::Stderr => &mut io::stderr(),
             Destination::Stdout => &mut io::stdout(),
-            Destination::Live(file) => file,
+            Destination::Live(file) | Destination::Inherited(file) => file,
             Destination::Pending(file) => file,
         };
         let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
