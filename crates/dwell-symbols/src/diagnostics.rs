@@ -39,6 +39,9 @@ pub(crate) struct Diagnostics {
     missing: Mutex<BTreeSet<String>>,
     pub misses_goroutines: AtomicBool,
     failure: Mutex<Option<Error>>,
+    /// The recording goes on, and with it the changes to the cache. A file that goes away then costs
+    /// some names for a while, and is no reason to stop.
+    pub is_live: AtomicBool,
     /// By what was looked for. `None` unless the user asked for them.
     searches: Option<Mutex<BTreeMap<String, Search>>>,
 }
@@ -117,6 +120,9 @@ impl Diagnostics {
     }
 
     pub fn fail(&self, error: Error) {
+        if self.is_live.load(Ordering::Relaxed) {
+            return self.warn(error.0);
+        }
         lock(&self.failure).get_or_insert(error);
     }
 

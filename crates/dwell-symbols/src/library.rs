@@ -177,6 +177,7 @@ impl Library {
     /// For a reader that keeps one library over the parts of a recording in progress. Forgets what
     /// a later part may know better, and the binaries that no part uses any more.
     pub fn forget_changing(&self) {
+        self.context.diagnostics.is_live.store(true, Relaxed);
         let mut shelves = lock(&self.shelves);
         shelves.binaries.retain(|_, (binary, _)| match &binary.kind {
             Kind::Jit(_) => false,
