@@ -15,6 +15,13 @@ struct {
     __type(value, struct hints_message);
 } hint_lists SEC(".maps");
 
+// 0 if it cannot be read.
+static __always_inline u64 word_at(u64 address) {
+    u64 word;
+    bpf_probe_read_user(&word, sizeof word, (void *)address);
+    return word;
+}
+
 static __always_inline struct hints_message *hints_of(struct walker *walker) {
     u32 slot = walker->slot;
     return bpf_map_lookup_elem(&hint_lists, &slot);

@@ -117,13 +117,6 @@ static __always_inline bool is_within(struct hotspot_range *range, u64 address) 
     return address - range->start < range->end - range->start;
 }
 
-// 0 if it cannot be read.
-static __always_inline u64 word_at(u64 address) {
-    u64 word;
-    bpf_probe_read_user(&word, sizeof word, (void *)address);
-    return word;
-}
-
 #define STEP_FIELD(type, step, offset) (*(type *)&(step)->bytes[opaque(offset) & (MAX_BLOB_BYTES - 1)])
 #define BLOB_FIELD(type, step, jvm, name) STEP_FIELD(type, step, (jvm)->block_bytes + (jvm)->name)
 

@@ -135,13 +135,6 @@ struct reading {
 
 #define FIELD(type, bytes, offset) (*(type *)&(bytes)[opaque(offset) & (256 - sizeof(type))])
 
-// 0 if it cannot be read.
-static __always_inline u64 user_word(u64 address) {
-    u64 word;
-    bpf_probe_read_user(&word, sizeof word, (void *)address);
-    return word;
-}
-
 static __always_inline long visit_python_frame(struct walker *walker, u64 depth, u32 mark) {
     struct python_layout *layout = bpf_map_lookup_elem(&python_layouts, &mark);
     if (!layout) return VISIT_NATIVE;
@@ -163,9 +156,9 @@ static __always_inline long visit_python_frame(struct walker *walker, u64 depth,
 static long try_python_key(u64 key, struct reading *walk) {
     struct frame_reader *reader = walk->reader;
     u64 thread = thread_pointer(bpf_get_current_task_btf());
-    u64 slot = key < KEYS_PER_LIBRARY ? thread + GLIBC_FIRST_VALUE + 16 * key : user_word(thread + MUSL_VALUES) + 8 * (key - KEYS_PER_LIBRARY);
-    u64 state = user_word(slot);
-    if (!state || user_word(state + reader->layout.thread_id) != thread) return 0;
+    u64 slot = key < KEYS_PER_LIBRARY ? thread + GLIBC_FIRST_VALUE + 16 * key : word_at(thread + MUSL_VALUES) + 8 * (key - KEYS_PER_LIBRARY);
+    u64 state = word_at(slot);
+    if (!state || word_at(state + reader->layout.thread_id) != thread) return 0;
     reader->state = state;
     reader->process.key = key;
     return 1;
@@ -275,7 +268,7 @@ static long read_python_frame(u64 index, struct reading *walk) {
     if (!add_hint(walker, HINT_PYTHON_FRAME, 0, reader->code_id, position)) return 1;
     if (layout->style == PYTHON_FLAGGED && owner) {
         add_hint(walker, HINT_PYTHON_ENTRY, 0, reader->cframe, 0);
-        reader->cframe = user_word(reader->cframe + layout->cframe_frame + 8);
+        reader->cframe = word_at(reader->cframe + layout->cframe_frame + 8);
     }
     reader->outermost = frame;
     reader->frame = FIELD(u64, reader->frame_bytes, layout->caller);
@@ -285,7 +278,7 @@ static long read_python_frame(u64 index, struct reading *walk) {
 static __always_inline bool awaits_gil(struct frame_reader *reader, struct pt_regs *regs) {
     u32 command = second_argument(regs) & FUTEX_COMMAND;
     if (syscall_number(regs) != SYSCALL_FUTEX || (command != FUTEX_WAIT && command != FUTEX_WAIT_BITSET)) return false;
-    u64 gil = user_word(user_word(reader->state + STATE_TO_INTERPRETER) + reader->layout.gil_pointer) + reader->layout.gil_offset;
+    u64 gil = word_at(word_at(reader->state + STATE_TO_INTERPRETER) + reader->layout.gil_pointer) + reader->layout.gil_offset;
     return first_argument(regs) - gil < GIL_BYTES;
 }
 
@@ -293,7 +286,7 @@ static __always_inline bool awaits_gil(struct frame_reader *reader, struct pt_re
 static __always_inline void announce_python_thread(struct walker *walker, struct frame_reader *reader, struct task_struct *task) {
     u64 id = mix(image_of(task) ^ (u64)task->pid << 32 ^ reader->code_id), *sent = sent_slot(id);
     if (task->pid == task->tgid || !sent || *sent == (id ^ epoch)) return;
-    u64 variable = user_word(reader->outermost + reader->layout.locals) & ~7ULL;
+    u64 variable = word_at(reader->outermost + reader->layout.locals) & ~7ULL;
     reader->thread = (struct python_thread){reader->code_id, variable, walker->sample.time, reader->process.mark};
     reader->thread_header.subject = SUBJECT_PYTHON_THREAD;
     u64 urgent = (*sent ^ id) > epoch ? walker->sample.time : 0;
@@ -325,8 +318,8 @@ __noinline int find_python_state(u32 slot) {
     }
     if (!reader->state) return false;
 
-    reader->frame = reader->cframe = user_word(reader->state + layout->top_frame);
-    if (layout->has_cframe) reader->frame = user_word(reader->cframe + layout->cframe_frame);
+    reader->frame = reader->cframe = word_at(reader->state + layout->top_frame);
+    if (layout->has_cframe) reader->frame = word_at(reader->cframe + layout->cframe_frame);
     reader->code = reader->outermost = reader->facts.addresses[PYTHON_FILE] = reader->is_broken = 0;
     if (awaits_gil(reader, user_registers(task))) add_hint(walker, HINT_PYTHON_GIL, 0, 0, 0);
     walker->restart = RESTART_AT_TOP;
