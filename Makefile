@@ -6,7 +6,7 @@
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 RELEASE := $(CARGO_TARGET_DIR)/release/dwell
 PYTHON_TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dwell-tests/python/bin
-SHELL_SCRIPTS = $(shell grep -rlE '^.!/.*(bash|sh)$$' .ci bench fuzz/make-seeds scripts crates/dwell-testkit)
+SHELL_SCRIPTS = $(shell grep -rlE '^.!/.*(bash|sh)$$' .ci bench fuzz/make-seeds packaging scripts crates/dwell-testkit)
 
 # Profile a bundled program, show the report and leave flamegraph.svg.
 demo: build

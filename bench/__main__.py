@@ -11,7 +11,17 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import annotating, causes, converting, reading, recording, runtimes, switching
+from . import (
+    annotating,
+    causes,
+    converting,
+    fleet,
+    reading,
+    recording,
+    runtimes,
+    scaling,
+    switching,
+)
 from .harness import Bench, Failure
 
 USUAL: list[Callable[[Bench], None]] = [
@@ -24,6 +34,10 @@ USUAL: list[Callable[[Bench], None]] = [
     reading.trace,
     reading.streams,
     reading.tenfold,
+    scaling.serial,
+    scaling.jobs,
+    scaling.shapes,
+    scaling.large,
     converting.flamegraph,
     converting.ctf,
     converting.index,
@@ -34,6 +48,7 @@ USUAL: list[Callable[[Bench], None]] = [
     recording.waits,
     switching.depths,
     switching.database,
+    fleet.unit,
     switching.bystanders,
     switching.deep,
     switching.stalled,

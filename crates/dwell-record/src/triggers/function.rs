@@ -89,8 +89,10 @@ fn is_called(name: &str, wanted: &str) -> bool {
         let (before, after) = (&name[..at], &name[at + wanted.len()..]);
         let is_nested =
             |[open, close]: [char; 2]| before.matches(open).count() > before.matches(close).count();
-        !(before.ends_with(is_word) || after.starts_with(is_word))
-            && !(is_nested(['(', ')']) || is_nested(['<', '>']))
+        !(before.ends_with(is_word)
+            || after.starts_with(is_word)
+            || is_nested(['(', ')'])
+            || is_nested(['<', '>']))
     })
 }
 
