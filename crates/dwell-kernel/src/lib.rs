@@ -2,6 +2,7 @@
 //!
 //! Internal to dwell: this interface may change in any release.
 
+pub mod allocator;
 pub mod bpf;
 pub mod control;
 pub mod counter;
