@@ -37,7 +37,7 @@ def unit(bench: Bench) -> None:
                 bench.run("rm -rf unit; mkdir unit; mkfifo unit/ctl unit/ack")
                 line = f"dwell record -q {flags} --descendants -p {pid} -o unit/perf.data"
                 words = [*line.split(), "--control", "fifo:unit/ctl,unit/ack"]
-                with subprocess.Popen(words) as recorder:
+                with subprocess.Popen(words, stderr=subprocess.DEVNULL) as recorder:
                     try:
                         ask = "exec 3<> unit/ctl 4<> unit/ack; echo {} >&3; timeout 60 head -c5 <&4"
                         bench.run(ask.format("ping"))

@@ -47,8 +47,8 @@ fn the_unit_records_another_users_service_into_a_table_for_duckdb() {
         until [ $(ls /proc/$!/task | wc -l) -gt 1 ]; do sleep 0.1; done; sleep 1
         mkfifo ctl ack; exec 3<> ctl 4<> ack
         {} &
-        echo ping >&3; head -c 5 <&4; sleep 1
-        kill -USR2 $!; until ls fleet/*/*/*; do sleep 0.5; done
+        echo ping >&3; timeout 100 head -c 5 <&4; sleep 1
+        kill -USR2 $!; timeout 100 sh -c 'until ls fleet/*/*/* 2> /dev/null; do sleep 0.5; done'
         kill $!; wait $!
         dwell script -i dwell/app -F period,event -G > periods",
         start("--control fd:3,4 --on-output '/work/to-parquet fleet' --on-output-timeout 3m")
@@ -56,7 +56,7 @@ fn the_unit_records_another_users_service_into_a_table_for_duckdb() {
     guest
         .copy(workload("stuck"), "stuck")
         .copy(repository().join("packaging/to-parquet"), "to-parquet");
-    let boot = guest.program("setpriv").step("unit", &script).boot();
+    let boot = guest.program("setpriv").program("nice").step("unit", &script).boot();
     let said = &boot.succeeded("unit").stderr;
     assert_eq!(said.matches("nothing lost").count(), 2, "{said}");
 
