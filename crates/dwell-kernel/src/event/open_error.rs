@@ -144,6 +144,12 @@ fn reason(errno: i32, attr: &Attr, place: Place) -> Option<String> {
 }
 
 fn denial(attr: &Attr, place: Place, paranoid: i64, has_perfmon: bool) -> String {
+    if has_perfmon && paranoid > 2 {
+        return format!(
+            "permission denied: at kernel.perf_event_paranoid {paranoid}, Debian's and Ubuntu's \
+             kernels may want CAP_SYS_ADMIN and not CAP_PERFMON; set it to 2, or add that capability"
+        );
+    }
     if has_perfmon {
         return "permission denied although this process has CAP_PERFMON: the event may need \
                 CAP_SYS_ADMIN, or a seccomp filter or security module forbids perf_event_open"

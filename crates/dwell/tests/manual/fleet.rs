@@ -39,7 +39,8 @@ fn start(flags: &str) -> String {
 fn the_unit_records_another_users_service_into_a_table_for_duckdb() {
     let Some(mut guest) = Guest::new().filter(|_| has_tool("duckdb")) else { return };
     let script = format!(
-        "hostname web-1
+        "hostname web-1; echo 2 > /proc/sys/kernel/perf_event_paranoid
+        echo +pids > /sys/fs/cgroup/cgroup.subtree_control
         mkdir -p /sys/fs/cgroup/system.slice/app.service dwell/app private
         mv stuck private; chown -R nobody private; chmod 700 private private/stuck
         sh -c 'echo $$ > /sys/fs/cgroup/system.slice/app.service/cgroup.procs
@@ -56,7 +57,10 @@ fn the_unit_records_another_users_service_into_a_table_for_duckdb() {
     guest
         .copy(workload("stuck"), "stuck")
         .copy(repository().join("packaging/to-parquet"), "to-parquet");
-    let boot = guest.program("setpriv").program("nice").step("unit", &script).boot();
+    let paranoid = format!("echo 3 > /proc/sys/kernel/perf_event_paranoid\n{}", start(""));
+    guest.program("setpriv").program("nice").step("unit", &script).step("paranoid", &paranoid);
+    let boot = guest.boot();
+    boot.outcome("paranoid").assert_failure("set it to 2");
     let said = &boot.succeeded("unit").stderr;
     assert_eq!(said.matches("nothing lost").count(), 2, "{said}");
 

@@ -87,7 +87,11 @@ fn timed_every_cpu_is_recorded_with_names_that_travel_in_the_cache() {
     assert_eq!(calls(&hits), [("one", 21), ("two", 23)]);
     assert!(samples.iter().all(|sample| !sample.is_under("spin") || sample.is_under("main")));
     assert!([0, 1].iter().all(|&cpu| samples.iter().any(|sample| sample.cpu == Some(cpu))));
-    assert!(samples.iter().any(|sample| sample.comm == "swapper" && sample.is_under("do_idle")));
+    let is_idle = |sample: &ScriptSample| sample.comm == "swapper" && sample.is_under("do_idle");
+    let mut by_name = BTreeMap::<_, u32>::new();
+    samples.iter().for_each(|sample| *by_name.entry(&sample.comm).or_default() += 1);
+    let unnamed = samples.iter().find(|sample| sample.tid == 0);
+    assert!(samples.iter().any(is_idle), "{by_name:?}, and of the idle task {unnamed:?}");
 }
 
 #[test]

@@ -254,11 +254,14 @@ fn record(args: Args) -> anyhow::Result<ExitCode> {
     // A stop that was asked for is no failure of the command that it ends.
     let status = status?.filter(|it| !was_stopped || it.signal() != Some(Signal::TERM.as_raw()));
     let code = status.map_or(0, exit_code);
-    // A shell sees no difference, but cargo flamegraph takes an exit status for a failure.
+    // perf dies of the signal, and cargo flamegraph takes an exit status for a failure. Under our
+    // own name the status is a promise, and commands such as `why` have more to do.
+    let words: Vec<_> = std::env::args_os().take(2).collect();
+    let is_perf_record = matches!(&words[..], [name, command] if Path::new(name).ends_with("perf") && command == "record");
     let is_its_code = |signal: &i32| i32::from(code) == 128 + signal;
     let ending_signal =
         [Signal::INT, Signal::TERM].map(Signal::as_raw).into_iter().find(is_its_code);
-    if let Some(signal) = ending_signal.filter(|_| signals.received().is_some()) {
+    if let Some(signal) = ending_signal.filter(|_| is_perf_record && signals.received().is_some()) {
         signal_hook::low_level::emulate_default_handler(signal)?;
     }
     Ok(code.into())
