@@ -76,7 +76,7 @@ fn the_unit_records_another_users_service_into_a_table_for_duckdb() {
         );
     }
     let stacks: String = rows.iter().map(|row| row["stack"].to_string()).collect();
-    assert!(stacks.contains("\"main\"") && stacks.contains("\"schedule\""), "{stacks}");
+    assert!(stacks.contains("\"main\"") && stacks.contains("\"do_futex\""), "{stacks}");
     let periods = boot.work.read_text("periods");
     let periods = periods.split_whitespace().filter_map(|word| word.parse::<u64>().ok());
     let seconds: f64 = rows.iter().map(|row| row["seconds"].as_f64().unwrap()).sum();
