@@ -1,6 +1,6 @@
 //! How to get from a frame to its caller, and how that is found for an address.
 
-use std::ops::Range;
+use std::cell::OnceCell;
 
 use super::go::{self, StackSwitch};
 use super::machine::Description;
@@ -133,18 +133,17 @@ impl Rule {
         if let Some(rule) = go::rule_by_symbol(image, elf, offset, row.as_ref(), machine) {
             return Some((rule, length));
         }
+        let near = Nearby { elf, offset, bytes: OnceCell::new() };
         let rule = match row {
             // musl's and the aarch64 vDSO's signal returns have no tables, or incomplete ones.
-            None | Some(Row { is_signal: true, .. }) if is_sigreturn(elf, offset, machine) => {
-                Self::Signal
-            }
+            None | Some(Row { is_signal: true, .. }) if near.is_sigreturn(machine) => Self::Signal,
             Some(Row { return_address: Value::Undefined, .. }) => Self::Outermost,
             Some(row) => Self::table(row, machine),
             // lld and mold write no tables for stubs, which jump on with the stack untouched.
             None if elf.plt_section(address).is_some() => {
                 Self::table(Row::at_entry(machine), machine)
             }
-            None if is_after_clone(elf, offset, machine) => Self::Cloning,
+            None if near.is_after_clone(machine) => Self::Cloning,
             None => Self::Untabled,
         };
         Some((rule, length))
@@ -169,25 +168,38 @@ impl Rule {
     }
 }
 
-/// Whether `offset` is in the signal return code, or just before it as a return address less one is.
-fn is_sigreturn(elf: &Elf, offset: u64, machine: &Description) -> bool {
-    let length = machine.sigreturn.len() as u64;
-    holds_code(
-        elf,
-        offset.saturating_sub(length - 1)..offset.saturating_add(1 + length),
-        machine.sigreturn,
-    )
+/// The code around an offset. It is read at most once, since each padding between functions asks.
+struct Nearby<'a> {
+    elf: &'a Elf,
+    offset: u64,
+    bytes: OnceCell<Vec<u8>>,
 }
 
-fn is_after_clone(elf: &Elf, offset: u64, machine: &Description) -> bool {
-    let around = |size| offset.saturating_sub(size)..offset.saturating_add(2);
-    machine.clones.iter().any(|&(code, size)| holds_code(elf, around(size), code))
-}
+impl Nearby<'_> {
+    /// More than any sequence that is looked for.
+    const REACH: u64 = 64;
 
-fn holds_code(elf: &Elf, offsets: Range<u64>, code: &[u8]) -> bool {
-    let length = offsets.end.min(elf.contents.length()).saturating_sub(offsets.start);
-    let bytes = elf.read(offsets.start, length).unwrap_or_default();
-    bytes.windows(code.len()).any(|window| window == code)
+    /// Whether it is in the signal return code, or just before it as a return address less one is.
+    fn is_sigreturn(&self, machine: &Description) -> bool {
+        let length = machine.sigreturn.len() as u64;
+        self.holds(machine.sigreturn, length - 1, length + 1)
+    }
+
+    fn is_after_clone(&self, machine: &Description) -> bool {
+        machine.clones.iter().any(|&(code, size)| self.holds(code, size, 2))
+    }
+
+    /// Whether `code` lies within so many bytes before the offset, and from it on.
+    fn holds(&self, code: &[u8], before: u64, after: u64) -> bool {
+        let lead = self.offset.min(Self::REACH);
+        let bytes = self.bytes.get_or_init(|| {
+            let start = self.offset - lead;
+            let length = self.elf.contents.length().saturating_sub(start).min(lead + Self::REACH);
+            self.elf.read(start, length).unwrap_or_default()
+        });
+        let wanted = lead.saturating_sub(before) as usize..bytes.len().min((lead + after) as usize);
+        bytes.get(wanted).unwrap_or_default().windows(code.len()).any(|window| window == code)
+    }
 }
 
 impl Row {
