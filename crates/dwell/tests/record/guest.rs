@@ -12,6 +12,9 @@ const PRELUDE: &str = r#"
 for name in one two three; do [ -e $name ] || cp /usr/bin/spin $name; done
 inside() { mkdir -p /sys/fs/cgroup/$1; sh -c 'echo $$ > /sys/fs/cgroup/$0/cgroup.procs; exec "$@"' "$@"; }
 recording() { until [ -e $1 ]; do kill -0 $!; usleep 20000; done; }
+ticks() { awk '{ print $14 + $15 }' /proc/$1/stat; }
+# Learning its first rules takes the recorder both emulated CPUs, and it then runs in step with the timer.
+calm() { for try in $(seq 30); do was=$(ticks $1); sleep 1; [ $(($(ticks $1) - was)) -gt 30 ] || break; done; echo "calm after $try s" >&2; }
 stop() { kill -INT $1; wait $1; }
 "#;
 
@@ -19,7 +22,7 @@ const STEPS: &[(&str, &str)] = &[
     ("all", "
         mkfifo gate; sh -c 'read x < gate; exec ./one 300 21' & early=$!
         dwell record -a -e cpu-clock/freq=200/,$E --call-graph dwarf -o all.data & recorder=$!
-        recording all.data; echo > gate; ./two 300 23; wait $early; sleep 1; stop $recorder"),
+        recording all.data; calm $recorder; echo > gate; ./two 300 23; wait $early; sleep 1; stop $recorder"),
     ("cpu", "
         dwell record -N -C 1 -e $E -g -o cpu.data -- sh -c 'taskset 1 ./one 0 11; taskset 1 taskset 2 ./two 0 13'"),
     ("cgroup", "
@@ -81,7 +84,7 @@ fn timed_every_cpu_is_recorded_with_names_that_travel_in_the_cache() {
     // An emulated CPU misses timer ticks whenever the host is busy, but never makes any up.
     let ran: u64 = Phases::parse(&run.stdout).running.iter().map(|(_, time)| time).sum();
     let sampled = period_under(&samples, "cpu-clock", "spin");
-    assert!((ran / 5..ran * 5 / 4).contains(&sampled), "{sampled} of {ran}");
+    assert!((ran / 5..ran * 5 / 4).contains(&sampled), "{sampled} of {ran}: {run}");
     let mut hits = samples.clone();
     hits.retain(|sample| sample.is(GETPPID) && sample.is_under("main"));
     assert_eq!(calls(&hits), [("one", 21), ("two", 23)]);
