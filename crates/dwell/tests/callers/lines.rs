@@ -217,6 +217,7 @@ fn codspeed() {
 }
 
 #[test]
+#[expect(clippy::suspicious_command_arg_space, reason = "0x passes a flag and its value so")]
 fn zero_x() {
     if !has_root() {
         return;
