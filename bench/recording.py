@@ -140,13 +140,14 @@ def soak(bench: Bench) -> None:
         "top": f"top --stdio --wakers -d 1 --window {brief}",
     }
     churn, waits = bench.workload("churn"), bench.workload("waits")
+    # Looking takes time too, so the commands could outlast it by far. The recorders end them.
     # One file must remember every binary that it holds, so it gets the same ones over and over.
-    steady = ["timeout", str(seconds + 5), "sh", "-c", f"while {waits}; do :; done"]
+    steady = ["timeout", str(2 * seconds), "sh", "-c", f"while {waits}; do :; done"]
     bench.run("mkdir one flight rotation")
     with ExitStack() as stack:
         recorders = {}
         for name, words in jobs.items():
-            command = steady if name == "one file" else [churn, str(seconds + 5)]
+            command = steady if name == "one file" else [churn, str(2 * seconds)]
             cache = {"DWELL_CACHE_DIR": f"{name} cache", "DWELL_CACHE_SIZE": str(SOAK_CACHE_BYTES)}
             log = stack.enter_context(open(f"{name}.log", "w"))
             line = ["dwell", *words.split(), "--", *command]
