@@ -140,7 +140,7 @@ def soak(bench: Bench) -> None:
         "top": f"top --stdio --wakers -d 1 --window {brief}",
     }
     churn, waits = bench.workload("churn"), bench.workload("waits")
-    # Looking takes time too, so the commands could outlast it by far. The recorders end them.
+    # Looking takes time too, so the commands get twice as long. The recorders end them.
     # One file must remember every binary that it holds, so it gets the same ones over and over.
     steady = ["timeout", str(2 * seconds), "sh", "-c", f"while {waits}; do :; done"]
     bench.run("mkdir one flight rotation")
