@@ -22,7 +22,7 @@ test: check
 check:
 	@scripts/install-packages test
 	cargo fmt --all --check
-	shellcheck $(SHELL_SCRIPTS)
+	shellcheck --external-sources $(SHELL_SCRIPTS)
 	"$(PYTHON_TOOLS)/mypy" --strict --cache-dir "$(CARGO_TARGET_DIR)/mypy" bench scripts/*.py
 	"$(PYTHON_TOOLS)/ruff" format --check --no-cache --line-length 100 bench scripts
 	scripts/dependencies.py check

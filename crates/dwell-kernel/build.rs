@@ -21,6 +21,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         format!("-D__TARGET_ARCH_{arch}"),
         // Debian keeps <asm/types.h> here, where clang does not look when it targets BPF.
         format!("-idirafter/usr/include/{target}-linux-gnu"),
+        // And here for a cross compiler.
+        format!("-idirafter/usr/{target}-linux-gnu/include"),
     ];
 
     // Watching all of `src` finds new programs too, and costs nothing while they are unchanged.
