@@ -16,7 +16,7 @@ mod workload;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use guest::{Boot, Guest};
+pub use guest::{Arch, Boot, Guest};
 pub use manual::{Page, manual_pages};
 pub use needs::{CorpusFile, corpus, corpus_files, has_root, has_tool, skip, tool_cache};
 pub use process::{Outcome, Run, Running};

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
 use crate::scratch::build_directory;
-use crate::{Run, Scratch, repository};
+use crate::{Arch, Run, Scratch, repository};
 
 /// `workloads/NAME.c`, built as distributions build programs: without frame pointers.
 pub fn workload(name: &str) -> PathBuf {
@@ -14,23 +14,43 @@ pub fn workload(name: &str) -> PathBuf {
 
 /// `workloads/NAME.c` with further compiler flags.
 pub fn workload_with(name: &str, flags: &[&str]) -> PathBuf {
+    workload_by("", name, flags)
+}
+
+fn workload_by(tool_prefix: &str, name: &str, flags: &[&str]) -> PathBuf {
     let file = format!("{name}.c");
     let source = fs::read_to_string(repository().join("workloads").join(&file)).expect(&file);
-    compile(&file, &source, flags)
+    compile_by(tool_prefix, &file, &source, flags)
+}
+
+impl Arch {
+    /// [`workload_with`], for a guest.
+    pub fn workload(self, name: &str, flags: &[&str]) -> PathBuf {
+        workload_by(self.tool_prefix(), name, flags)
+    }
+
+    /// [`compile`], for a guest.
+    pub fn compile(self, file: &str, source: &str, flags: &[&str]) -> PathBuf {
+        compile_by(self.tool_prefix(), file, source, flags)
+    }
 }
 
 /// Compiles `source` with `-O2 -g` and `flags`. The end of `file` picks the language: `.c`,
 /// `.cc`, `.S`, or `.bpf.c` for a BPF object. The result has the file's name up to the first
 /// dot and is shared between tests, so change only a copy.
 pub fn compile(file: &str, source: &str, flags: &[&str]) -> PathBuf {
+    compile_by("", file, source, flags)
+}
+
+fn compile_by(tool_prefix: &str, file: &str, source: &str, flags: &[&str]) -> PathBuf {
     let (name, language) = file.split_once('.').expect("a file name with an extension");
     let (compiler, defaults) = match language {
-        "cc" => ("c++", "-pthread"),
-        "bpf.c" => ("clang", "-target bpf -c"),
-        _ => ("cc", "-pthread -fomit-frame-pointer"),
+        "cc" => (format!("{tool_prefix}g++"), "-pthread"),
+        "bpf.c" => ("clang".to_owned(), "-target bpf -c"),
+        _ => (format!("{tool_prefix}gcc"), "-pthread -fomit-frame-pointer"),
     };
     let mut hasher = DefaultHasher::new();
-    (file, source, defaults, flags).hash(&mut hasher);
+    (&compiler, file, source, defaults, flags).hash(&mut hasher);
     let directory = build_directory().join(format!("workloads/{:016x}", hasher.finish()));
     fs::create_dir_all(&directory).expect("a directory");
 

@@ -1,15 +1,15 @@
 //! A virtual machine for tests that watch a whole system or change its settings.
 
+mod arch;
 mod initramfs;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::needs::{find_tool, tool_cache};
-use crate::{Outcome, PATIENCE, Run, Scratch, dwell_binary, has_tool, repository, skip};
+use crate::{Outcome, PATIENCE, Run, Scratch};
+pub use arch::Arch;
 use initramfs::Initramfs;
 
-const QEMU: &str = "qemu-system-x86_64";
 /// With a thread for each CPU, QEMU 7.2 can keep its translation of a breakpoint that the kernel
 /// has since patched away, as when a tracepoint is switched. The guest then traps there for ever.
 const QEMU_ARGUMENTS: &str = "-accel tcg,thread=single -nic none -nodefaults -display none -serial stdio \
@@ -17,8 +17,8 @@ const QEMU_ARGUMENTS: &str = "-accel tcg,thread=single -nic none -nodefaults -di
     -drive file=results.tar,format=raw,if=none,id=results,cache=unsafe \
     -device nvme,drive=results,serial=results";
 /// Emulation can stall for long on a busy host, which the kernel's timer checks would mistake.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests \
-    no_timer_check tsc=reliable nowatchdog init_on_alloc=0 nvme_core.io_timeout=600";
+const KERNEL_ARGUMENTS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests \
+    nowatchdog init_on_alloc=0 nvme_core.io_timeout=600";
 const RESULTS_SIZE: u64 = 1 << 30;
 
 /// Two emulated CPUs without a network, holding busybox, dwell and what the test adds.
@@ -26,27 +26,49 @@ const RESULTS_SIZE: u64 = 1 << 30;
 /// Steps run in order as root in `/work`, with proc, sysfs, tracefs, cgroup2 and bpffs mounted.
 /// A boot takes seconds, so let one serve many tests, through a `LazyLock`.
 pub struct Guest {
+    arch: Arch,
     kernel: PathBuf,
+    qemu_arguments: Vec<String>,
     files: Initramfs,
     steps: Vec<String>,
 }
 
 impl Guest {
-    /// `None`, after announcing the skip, where the machine cannot run one.
+    /// The usual one, for x86-64. `None`, after announcing the skip, where the machine cannot run it.
     #[track_caller]
     pub fn new() -> Option<Self> {
-        if !cfg!(target_arch = "x86_64") {
-            skip("the guest needs an x86-64 host");
+        Self::of(Arch::X86_64)
+    }
+
+    /// With the usual kernel and binary for an architecture.
+    #[track_caller]
+    pub fn of(arch: Arch) -> Option<Self> {
+        Self::with(arch, &arch.usual_kernel()?, &arch.usual_dwell()?)
+    }
+
+    /// With any kernel that has BTF and the NVMe driver built in, and any build of dwell.
+    #[track_caller]
+    pub fn with(arch: Arch, kernel: &Path, dwell: &Path) -> Option<Self> {
+        if !arch.is_available() {
             return None;
         }
-        if !(has_tool(QEMU) && has_tool("busybox")) {
-            return None;
-        }
-        let mut guest = Self { kernel: kernel()?, files: Initramfs::default(), steps: Vec::new() };
+        let mut guest = Self {
+            arch,
+            kernel: kernel.to_owned(),
+            qemu_arguments: Vec::new(),
+            files: Initramfs::default(),
+            steps: Vec::new(),
+        };
         guest.write("/init", include_str!("init.sh"));
-        guest.add_program("/bin/busybox", &find_tool("busybox")?);
-        guest.add_program("/usr/bin/dwell", &dwell_binary());
+        guest.add_program("/bin/busybox", &arch.find_program("busybox".as_ref())?);
+        guest.add_program("/usr/bin/dwell", dwell);
         Some(guest)
+    }
+
+    /// Gives QEMU further arguments. A later `-cpu` or `-smp` replaces the usual one.
+    pub fn emulate(&mut self, words: &str) -> &mut Self {
+        self.qemu_arguments.extend(words.split_whitespace().map(str::to_owned));
+        self
     }
 
     /// Adds a file. A relative path is taken from `/work`.
@@ -62,10 +84,10 @@ impl Guest {
         self.write(path, contents)
     }
 
-    /// Puts a program in `/usr/bin`, with its libraries. A bare name is looked up on the host.
+    /// Puts a program in `/usr/bin`, with its libraries. A bare name is looked up in [`Arch::root`].
     pub fn program(&mut self, program: impl AsRef<Path>) -> &mut Self {
         let program = program.as_ref();
-        let found = find_tool(&program.to_string_lossy());
+        let found = self.arch.find_program(program);
         let found = found.unwrap_or_else(|| panic!("there is no {}", program.display()));
         let name = program.file_name().expect("a file name");
         self.add_program(Path::new("/usr/bin").join(name), &found);
@@ -74,10 +96,9 @@ impl Guest {
 
     fn add_program(&mut self, path: impl AsRef<Path>, from: &Path) {
         self.copy(from, path);
-        // ldd fails on a static program, which needs nothing.
-        let libraries = Scratch::new().command("ldd").arg(from).outcome().stdout;
-        for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
-            self.copy(library, library);
+        for library in self.arch.libraries(from) {
+            let inside = library.strip_prefix("/").expect("an absolute path");
+            self.copy(self.arch.root().join(inside), &library);
         }
     }
 
@@ -96,8 +117,10 @@ impl Guest {
         machine.write("initramfs", self.files.encode());
         let results = machine.join("results.tar");
         fs::File::create(&results).and_then(|disk| disk.set_len(RESULTS_SIZE)).expect("a disk");
-        let mut qemu = machine.tool(QEMU, QEMU_ARGUMENTS);
-        qemu.arg("-kernel").arg(&self.kernel).args(["-append", KERNEL_ARGUMENTS]);
+        let mut qemu = machine.tool(self.arch.qemu(), QEMU_ARGUMENTS);
+        qemu.args(self.arch.qemu_arguments().split_whitespace()).args(&self.qemu_arguments);
+        qemu.arg("-kernel").arg(&self.kernel).arg("-append");
+        qemu.arg(format!("{} {KERNEL_ARGUMENTS}", self.arch.kernel_arguments()));
         let console = qemu.start().finish_within(4 * PATIENCE);
         assert!(console.stdout.contains("results written"), "the guest failed: {console}");
 
@@ -133,20 +156,4 @@ impl Boot {
     pub fn succeeded(&self, step: &str) -> &Outcome {
         self.outcome(step).assert_success()
     }
-}
-
-/// `DWELL_GUEST_KERNEL`, or the distribution's, fetched on first use.
-#[track_caller]
-fn kernel() -> Option<PathBuf> {
-    if let Some(path) = std::env::var_os("DWELL_GUEST_KERNEL") {
-        return Some(path.into());
-    }
-    let (script, path) =
-        (repository().join("scripts/fetch-guest-kernel"), tool_cache().join("vmlinuz"));
-    let fetch = std::process::Command::new(script).arg(&path).outcome();
-    if fetch.code != 0 {
-        skip(&format!("there is no kernel for the guest: {}", fetch.stderr.trim()));
-        return None;
-    }
-    Some(path)
 }
