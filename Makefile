@@ -1,6 +1,6 @@
 # Each target first installs the system packages that it lacks. docs/contributing.md has more.
 
-.PHONY: demo build test check callers bench package fuzz loop-guest clean
+.PHONY: demo build test check callers bench package cross-tools fuzz loop-guest clean
 .NOTPARALLEL:
 
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
@@ -47,6 +47,11 @@ bench: $(if $(DWELL),,build)
 package: build
 	@scripts/install-packages package
 	scripts/package "$(RELEASE)" "$(CARGO_TARGET_DIR)"
+
+# Lets `make package` build for the other of x86-64 and aarch64 too.
+cross-tools:
+	@scripts/install-packages cross
+	scripts/fetch-cross-tools
 
 # Needs nightly Rust and cargo-fuzz. ONLY picks targets.
 SECONDS_EACH ?= 60

@@ -3,6 +3,10 @@
 
 cross=${XDG_CACHE_HOME:-$HOME/.cache}/dwell-tests/cross
 
+other_architecture() {
+    if [ "$(uname -m)" = x86_64 ]; then echo aarch64; else echo x86_64; fi
+}
+
 debian_architecture() {
     case $1 in
         x86_64) echo amd64 ;;
