@@ -7,7 +7,9 @@ use crate::{Csv, GETPPID, counted};
 /// Runs `steps` as the workload's own shell. `say` sends a command and keeps the answer.
 fn steered(scratch: &Scratch, tool: &str, flags: &str, steps: &str) -> Outcome {
     scratch.install(counted());
-    scratch.write("steps", format!("say() {{ echo $* >&3; head -c 5 <&4 >> acks; }}\n{steps}"));
+    // It forks nothing until it has the answer: perf's switch can miss a child that is being born.
+    let say = "say() { echo $* >&3; read -r ack <&4; { echo $ack; head -c 1 <&4; } >> acks; }";
+    scratch.write("steps", format!("{say}\n{steps}"));
     let stat = format!("{tool} stat -x, {flags} -- sh steps");
     let fifos = "rm -f ctl ack acks; mkfifo ctl ack; exec 3<> ctl 4<> ack";
     scratch.sh(&format!("{fifos}; {stat}")).succeeds()
