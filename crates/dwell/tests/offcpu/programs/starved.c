@@ -9,15 +9,29 @@ static void *hog(void *unused) {
     return unused;
 }
 
-static long queued(const char *schedstat) {
+static long queued(int schedstat) {
+    char text[100] = {};
     long ran, waited;
-    if (sscanf(schedstat, "%ld %ld", &ran, &waited) != 2) exit(1);
+    if (pread(schedstat, text, 99, 0) <= 0 || sscanf(text, "%ld %ld", &ran, &waited) != 2) exit(1);
     return waited;
+}
+
+struct clocks {
+    int64_t queued, off;
+};
+
+// Both at one instant: a single preemption between them would count as hundreds of milliseconds.
+static struct clocks read_clocks(int schedstat) {
+    struct clocks clocks;
+    do {
+        clocks.queued = queued(schedstat);
+        clocks.off = off_clock();
+    } while (clocks.queued != queued(schedstat));
+    return clocks;
 }
 
 int main(void) {
     pthread_t thread;
-    char before[100] = {}, after[100] = {};
     int file = open("/proc/thread-self/schedstat", O_RDONLY);
     for (int i = 0; i < 3; i++) pthread_create(&thread, NULL, hog, NULL);
     // A batch thread does not preempt others when it wakes.
@@ -25,13 +39,12 @@ int main(void) {
     // Nor is a humble one picked at the very tick that woke it, which would leave it no queue.
     setpriority(PRIO_PROCESS, 0, 10);
     prctl(PR_SET_NAME, "sleeper");
-    // Next to nothing but the sleeps lies between the two reads.
-    if (pread(file, before, 99, 0) <= 0) return 1;
+    struct clocks before = read_clocks(file);
     for (int i = 0; i < 100; i++) nap(5000);
-    if (pread(file, after, 99, 0) <= 0) return 1;
+    struct clocks after = read_clocks(file);
     prctl(PR_SET_NAME, "starved");
-    waited -= queued(after) - queued(before);
+    waited = after.off - before.off - (after.queued - before.queued);
     say("asleep");
-    waited = queued(after) - queued(before);
+    waited = after.queued - before.queued;
     say("queued");
 }
