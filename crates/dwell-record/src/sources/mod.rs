@@ -283,6 +283,9 @@ impl Sources {
                 }
             }
         }
+        if pass.changes.iter().any(|(.., change)| matches!(change, Change::Fork(_))) {
+            self.sampled.repeat_recent_switch();
+        }
         for (.., change) in &pass.changes {
             match (change, &mut self.running, &mut self.cgroups) {
                 (Change::Fork(task) | Change::Exit(task), Some((_, running)), _) => {

@@ -1,6 +1,7 @@
 //! Opens events on the target, and points them at the rings.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
 
 use dwell_format::attr::{field, flag, read_format};
 use dwell_kernel::event::{EventFd, EventSpec, Grouping, OpenError, Place};
@@ -13,6 +14,11 @@ use crate::Error;
 /// A thread that is not yet attached may start another, which inherits nothing. Each scan finds
 /// those that the one before missed; where threads never stop coming, this many are enough.
 const SCANS: usize = 16;
+/// A child that is born during a switch inherits the old state, and the kernel may then hand that
+/// copy to the parent. So a switch is made again after each of these pauses, in which a birth can
+/// end, and at each birth that is reported while it is recent.
+const PAUSES: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(2)];
+const RECENT: Duration = Duration::from_millis(500);
 
 /// One open descriptor.
 pub struct Probe {
@@ -27,7 +33,16 @@ pub struct Probe {
     pub event: usize,
     pub cpu: u32,
     waits_to_start: bool,
+    is_inherited: bool,
+    /// When it was last started or stopped, if it is inherited.
+    switched_at: Option<Instant>,
     counts_losses: bool,
+}
+
+impl Probe {
+    fn apply_state(&self) -> std::io::Result<()> {
+        if self.is_enabled { self.fd.enable() } else { self.fd.disable() }
+    }
 }
 
 /// The descriptors of some events, on every place of a target.
@@ -181,6 +196,8 @@ impl Probes {
                     cpu: ring.cpu,
                     waits_to_start: spec.attr.has_flag(flag::DISABLED)
                         && !spec.attr.has_flag(flag::ENABLE_ON_EXEC),
+                    is_inherited: spec.attr.has_flag(flag::INHERIT),
+                    switched_at: None,
                     counts_losses: spec.attr.read_format == read_format::LOST,
                 });
             }
@@ -238,9 +255,7 @@ impl Probes {
     /// Starts the events that no exec will start.
     pub fn start(&mut self) -> Result<(), Error> {
         self.open.iter_mut().for_each(|probe| probe.is_enabled = true);
-        let waiting = self.open.iter().filter(|probe| probe.waits_to_start);
-        EventFd::enable_all(waiting.map(|probe| &probe.fd))
-            .map_err(|cause| Error::io("start the events", cause))
+        self.switch(|probe| probe.waits_to_start).map(drop)
     }
 
     /// Starts or stops the events whose index is `meant`, and says whether there are any.
@@ -250,15 +265,36 @@ impl Probes {
         is_meant: impl Fn(usize) -> bool,
     ) -> Result<bool, Error> {
         self.open.iter_mut().filter(|it| is_meant(it.event)).for_each(|it| it.is_enabled = enables);
-        let meant =
-            Vec::from_iter(self.open.iter().filter(|it| is_meant(it.event)).map(|it| &it.fd));
-        let outcome = match enables {
-            true => EventFd::enable_all(meant.iter().copied()),
-            // Twice, for a thread that was born during the first time.
-            false => meant.iter().chain(&meant).try_for_each(|fd| fd.disable()),
+        self.switch(|probe| is_meant(probe.event))
+    }
+
+    /// Brings the events that are meant to their state, and says whether there are any.
+    fn switch(&mut self, is_meant: impl Fn(&Probe) -> bool) -> Result<bool, Error> {
+        let mut meant = Vec::from_iter(self.open.iter_mut().filter(|probe| is_meant(probe)));
+        let apply = |probes: &[&mut Probe]| {
+            let outcome = probes.iter().try_for_each(|probe| probe.apply_state());
+            outcome.map_err(|cause| Error::io("switch the events", cause))
         };
-        outcome.map_err(|cause| Error::io("switch the events", cause))?;
-        Ok(!meant.is_empty())
+        apply(&meant)?;
+        let has_any = !meant.is_empty();
+        meant.retain(|probe| probe.is_inherited);
+        for pause in PAUSES.into_iter().filter(|_| !meant.is_empty()) {
+            std::thread::sleep(pause);
+            apply(&meant)?;
+        }
+        meant.iter_mut().for_each(|probe| probe.switched_at = Some(Instant::now()));
+        Ok(has_any)
+    }
+
+    /// Call this when a thread has been born, in case that was during the last switch.
+    pub fn repeat_recent_switch(&self) {
+        let now = Instant::now();
+        for probe in
+            self.open.iter().filter(|it| it.switched_at.is_some_and(|at| now - at < RECENT))
+        {
+            // The switch itself has succeeded on this descriptor.
+            let _ = probe.apply_state();
+        }
     }
 
     /// Stops the events, and says how many records the kernel dropped, where it keeps count.

@@ -55,6 +55,18 @@ fn a_wait_that_outlasts_the_spans_is_clipped_to_each() {
 }
 
 #[test]
+fn timed_a_fork_during_a_switch_does_not_undo_it() {
+    if !has_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.install(compile("forking.c", include_str!("programs/forking.c"), &[]));
+    let flags = "-e syscalls:sys_enter_getppid -c 1 -D -1 --control fifo:ctl,ack";
+    scratch.sh(&format!("mkfifo ctl ack; dwell record {flags} -- ./forking 200")).succeeds();
+    assert_eq!(scratch.dwell("script -F tid").succeeds().stdout.lines().count(), 200);
+}
+
+#[test]
 fn one_event_is_switched_alone() {
     let scratch = Scratch::new();
     let mut command = steered(&scratch, "-e cpu-clock:u,task-clock:u --call-graph dwarf -D -1");
