@@ -7,6 +7,7 @@ mod spelling;
 mod tests;
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser};
@@ -51,7 +52,12 @@ fn parse_words(words: &[OsString]) -> Result<Cli, clap::Error> {
     let (definition, mut words) = (definition(), words.to_vec());
     let (path, command) = subcommand(&definition, &words);
     spelling::respell(command, words.get_mut(path.len() + 1..).unwrap_or_default());
-    Cli::from_arg_matches_mut(&mut definition.try_get_matches_from(words)?)
+    let is_named_perf = words.first().is_some_and(|name| Path::new(name).ends_with("perf"));
+    let mut cli = Cli::from_arg_matches_mut(&mut definition.try_get_matches_from(words)?)?;
+    if let Command::Record(args) = &mut cli.command {
+        args.stands_in_for_perf = is_named_perf;
+    }
+    Ok(cli)
 }
 
 /// What to say when the mistake is something that perf would have understood.

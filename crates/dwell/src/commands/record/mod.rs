@@ -188,6 +188,10 @@ pub struct Args {
     /// Do not sample threads and children that start later
     #[arg(short = 'i', long, conflicts_with = "waits")]
     no_inherit: bool,
+
+    /// Whether it was called as `perf record`.
+    #[arg(skip)]
+    pub stands_in_for_perf: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -256,12 +260,11 @@ fn record(args: Args) -> anyhow::Result<ExitCode> {
     let code = status.map_or(0, exit_code);
     // perf dies of the signal, and cargo flamegraph takes an exit status for a failure. Under our
     // own name the status is a promise, and commands such as `why` have more to do.
-    let words: Vec<_> = std::env::args_os().take(2).collect();
-    let is_perf_record = matches!(&words[..], [name, command] if Path::new(name).ends_with("perf") && command == "record");
+    let dies_as_perf = args.stands_in_for_perf && signals.received().is_some();
     let is_its_code = |signal: &i32| i32::from(code) == 128 + signal;
     let ending_signal =
         [Signal::INT, Signal::TERM].map(Signal::as_raw).into_iter().find(is_its_code);
-    if let Some(signal) = ending_signal.filter(|_| is_perf_record && signals.received().is_some()) {
+    if let Some(signal) = ending_signal.filter(|_| dies_as_perf) {
         signal_hook::low_level::emulate_default_handler(signal)?;
     }
     Ok(code.into())
