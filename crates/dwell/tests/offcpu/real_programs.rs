@@ -89,7 +89,7 @@ END
 }
 
 #[test]
-fn go_is_followed_by_its_frame_pointers() {
+fn go_has_whole_stacks_where_it_waits() {
     if !(has_root() && has_tool("go")) {
         return;
     }
