@@ -82,7 +82,8 @@ static long place_kernel_frame(u64 place, struct scan *scan) {
     struct span *span = scan->span;
     u64 index = opaque(span->count);
     if (place >= KERNEL_SCAN_BYTES / 8 || index >= WORDS_PER_SPAN || index + 1 >= scan->walker->sample.user.frames) return 1;
-    if (scan->walker->window[place] != scan->walker->frames[index]) return 0;
+    // The verifier of Linux 6.12.122 forgets the index's bound at the comparison of index + 1.
+    if (scan->walker->window[place] != scan->walker->frames[opaque(index) % WORDS_PER_SPAN]) return 0;
     add_word(span, place, scan->walker->window[place], false);
     return 0;
 }
