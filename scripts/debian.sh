@@ -2,27 +2,30 @@
 # Fetches packages of any Debian release and architecture, without installing them. This apt keeps
 # its lists in a directory of its own, so it needs no privilege and changes nothing on the machine.
 
-# The machine's own mirror of Debian, or DEBIAN_MIRROR.
-debian_mirror() {
+# own_mirror LABEL: where the machine's own apt gets that archive.
+own_mirror() {
     # shellcheck disable=SC2016
-    echo "${DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -1)}"
+    env -u APT_CONFIG apt-get indextargets --format '$(REPO_URI)' "Label: $1" | sed -n 1p
 }
 
-# use_debian DIRECTORY RELEASE ARCHITECTURE: points apt-get and apt-cache at that release, for the
-# rest of this shell.
+# use_debian DIRECTORY RELEASE ARCHITECTURE: points apt-get and apt-cache at that release and its
+# security updates, for the rest of this shell.
 use_debian() {
-    local state=$1 mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+    local state=$1 mirror security keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     if ! command -v apt-get > /dev/null || [ ! -e $keyring ]; then
         echo "Fetching Debian's packages takes apt and the package debian-archive-keyring." >&2
         return 1
     fi
-    mirror=$(unset APT_CONFIG && debian_mirror)
+    mirror=${DEBIAN_MIRROR:-$(own_mirror Debian)}
+    security=${DEBIAN_SECURITY_MIRROR:-$(own_mirror Debian-Security)}
     if [ -z "$mirror" ]; then
         echo "apt knows no mirror of Debian: run apt-get update, or set DEBIAN_MIRROR." >&2
         return 1
     fi
     mkdir -p "$state"/{lists/partial,none}
-    echo "deb [signed-by=$keyring target=Packages] $mirror $2 main" > "$state/sources.list"
+    local archives=("$mirror $2")
+    [ -z "$security" ] || [ "$2" = sid ] || archives+=("$security $2-security")
+    printf "deb [signed-by=$keyring target=Packages] %s main\n" "${archives[@]}" > "$state/sources.list"
     cat > "$state/apt.conf" << END
 Dir::State "$state";
 Dir::State::status "/dev/null";
