@@ -5,6 +5,7 @@
 //! - [`SharedCounters`] belong to no one command, and BPF reads them at each context switch.
 
 mod execs;
+mod helper;
 mod hotplug;
 mod loaded;
 mod own;
@@ -18,14 +19,13 @@ use std::io;
 use std::rc::Rc;
 
 use dwell_format::attr::{flag, read_format};
-use libbpf_rs::ProgramType;
-use libbpf_rs::libbpf_sys::BPF_FUNC_perf_event_read_value;
 
 use crate::bpf;
 use crate::event::{EventFd, EventSpec, OpenCall, OpenError, Place};
 use crate::target::Cgroup;
 
 pub use execs::ExecWatch;
+pub use helper::check_multiplexing;
 pub use hotplug::HotplugWatch;
 pub use loaded::LoadedProgram;
 pub use own::OwnCounters;
@@ -48,11 +48,6 @@ pub enum Error {
     NoProgram { wanted: String, loaded: String },
     #[error("several BPF programs are called '{name}': choose among the ids {ids}")]
     AmbiguousProgram { name: String, ids: String },
-    #[error(
-        "this kernel does not let BPF programs read counters: it refuses the helper \
-         bpf_perf_event_read_value; count without BPF, or boot another kernel"
-    )]
-    NoReadHelper,
     #[error("{0} counts at most {MAX_BPF_EVENTS} events at once")]
     TooManyEvents(&'static str),
     #[error("'{0}' is in a group, and shared counters cannot be grouped: drop the braces")]
@@ -163,16 +158,6 @@ pub trait Counters {
 
 /// Sees each `perf_event_open` call.
 pub type Observer<'a> = &'a mut dyn FnMut(OpenCall);
-
-/// Some distributions' kernels lack the helper. A probe that itself fails proves nothing.
-fn require_read_helper() -> Result<(), Error> {
-    let probe = || ProgramType::RawTracepoint.is_helper_supported(BPF_FUNC_perf_event_read_value);
-    if bpf::attempt("probe a helper", probe).unwrap_or(true) {
-        Ok(())
-    } else {
-        Err(Error::NoReadHelper)
-    }
-}
 
 /// Opens a stopped counter, or a member that follows its leader. The inner error says why this
 /// machine cannot count the event, which does not stop the others.

@@ -10,7 +10,7 @@ use libbpf_rs::{Link, MapCore, MapFlags, MapHandle};
 
 use super::{
     Count, Counters, Error, LoadedProgram, MAX_BPF_EVENTS, Observer, Origin, Reading, Request,
-    open_counter, sys, totals,
+    helper, open_counter, sys, totals,
 };
 use crate::event::{EventFd, Grouping, Place, Tool};
 use crate::{bpf, system};
@@ -27,6 +27,7 @@ pub struct ProgramCounters<'a> {
     /// The requests for runs and run time.
     statistics: Vec<(usize, Tool)>,
     started: Instant,
+    crowding: Option<&'static str>,
     _statistics_on: OwnedFd,
 }
 
@@ -39,6 +40,8 @@ struct CpuCounters {
 struct Target<'a> {
     program: &'a LoadedProgram,
     probes: Result<Probes, Rc<str>>,
+    /// Each event's totals at the start, by CPU.
+    totals_before: Vec<Vec<Reading>>,
     runs_before: u64,
     run_time_before: u64,
 }
@@ -61,7 +64,8 @@ impl<'a> ProgramCounters<'a> {
         let (mut events, mut statistics) = (Vec::<CpuCounters>::new(), Vec::new());
         let mut group_start = 0;
         for (request, Request { spec, .. }) in requests.iter_mut().enumerate() {
-            if spec.grouping != Grouping::Member {
+            // Only a leader can be pinned, and pinned events count together without a group.
+            if spec.grouping != Grouping::Member || !helper::has_times() {
                 group_start = events.len();
             }
             match spec.tool {
@@ -70,6 +74,7 @@ impl<'a> ProgramCounters<'a> {
                 }
                 Some(_) => {}
                 None => {
+                    helper::adapt(spec);
                     let mut by_cpu = Vec::new();
                     for &cpu in &cpus {
                         let leader = events[group_start..].iter().find_map(|event| event.on(cpu));
@@ -94,11 +99,24 @@ impl<'a> ProgramCounters<'a> {
                 true => attach(program, &events),
                 false => Err("no event could be opened".into()),
             };
-            Target { program, probes, runs_before: 0, run_time_before: 0 }
+            Target {
+                program,
+                probes,
+                totals_before: Vec::new(),
+                runs_before: 0,
+                run_time_before: 0,
+            }
         };
         let targets = programs.iter().map(target).collect();
         let _statistics_on = sys::enable_statistics().map_err(Error::io("time BPF programs"))?;
-        Ok(Self { events, targets, statistics, started: Instant::now(), _statistics_on })
+        Ok(Self {
+            events,
+            targets,
+            statistics,
+            started: Instant::now(),
+            crowding: None,
+            _statistics_on,
+        })
     }
 }
 
@@ -113,6 +131,14 @@ impl CpuCounters {
 }
 
 impl Target<'_> {
+    /// What one event has counted since the start, by CPU.
+    fn totals(&self, probes: &Probes, event: usize) -> Result<Vec<Reading>, Error> {
+        let mut readings = totals::read(&probes.totals, event)?;
+        let before = self.totals_before.get(event).into_iter().flatten();
+        readings.iter_mut().zip(before).for_each(|(now, &before)| *now = now.since(before));
+        Ok(readings)
+    }
+
     fn statistics(&self) -> Result<sys::ProgramInfo, Error> {
         sys::program_info(self.program.as_fd()).map_err(Error::io("read a program's statistics"))
     }
@@ -124,6 +150,10 @@ impl Counters for ProgramCounters<'_> {
             fd.enable().map_err(Error::io("start a counter"))?;
         }
         for target in &mut self.targets {
+            if let Ok(probes) = &target.probes {
+                let each = (0..self.events.len()).map(|index| totals::read(&probes.totals, index));
+                target.totals_before = each.collect::<Result<_, _>>()?;
+            }
             let now = target.statistics()?;
             (target.runs_before, target.run_time_before) = (now.runs, now.run_time);
         }
@@ -132,11 +162,12 @@ impl Counters for ProgramCounters<'_> {
     }
 
     fn read(&mut self, counts: &mut Vec<Count>) -> Result<(), Error> {
+        let first = counts.len();
         for target in &self.targets {
             let origin = Origin { program: Some(target.program.id), ..Origin::default() };
             for (index, event) in self.events.iter().enumerate() {
                 let readings = match &target.probes {
-                    Ok(probes) => Ok(totals::read(&probes.totals, index)?),
+                    Ok(probes) => Ok(target.totals(probes, index)?),
                     Err(reason) => Err(reason),
                 };
                 for (cpu, fd) in &event.by_cpu {
@@ -157,6 +188,7 @@ impl Counters for ProgramCounters<'_> {
                 counts.push(Count { request, origin, reading, scalable: true });
             }
         }
+        self.crowding = helper::crowding(&counts[first..]);
         Ok(())
     }
 
@@ -165,7 +197,7 @@ impl Counters for ProgramCounters<'_> {
             return Vec::new();
         }
         let refusals = self.targets.iter().filter_map(|target| target.probes.as_ref().err());
-        refusals.map(|reason| reason.to_string()).collect()
+        refusals.map(|reason| &**reason).chain(self.crowding).map(str::to_owned).collect()
     }
 }
 
@@ -195,9 +227,6 @@ fn attach(program: &LoadedProgram, events: &[CpuCounters]) -> Result<Probes, Rc<
 }
 
 fn refusal(error: &bpf::Error) -> String {
-    if let Err(missing) = super::require_read_helper() {
-        return missing.to_string();
-    }
     let cause = match error {
         bpf::Error::Refused { cause, .. } => {
             let mut cause: &dyn std::error::Error = cause;
@@ -222,6 +251,7 @@ fn configure(
     let mut open = skel::ProgramProbesSkelBuilder::default().open(storage)?;
     let constants = open.maps.rodata_data.as_deref_mut().expect("the program has constants");
     (constants.event_count, constants.cpu_count) = (event_count, cpu_count);
+    constants.has_times = helper::has_times();
     open.maps.counters.set_max_entries(event_count * cpu_count)?;
     open.maps.entries.set_max_entries(event_count)?;
     open.maps.totals.set_max_entries(event_count)?;

@@ -28,9 +28,9 @@ struct {
     __type(value, struct total);
 } totals SEC(".maps");
 
-static __always_inline bool read_counter(u32 event, struct bpf_perf_event_value *reading) {
+static __always_inline bool read_event(u32 event, struct bpf_perf_event_value *reading) {
     u32 index = event * cpu_count + bpf_get_smp_processor_id();
-    return bpf_perf_event_read_value(&counters, index, reading, sizeof(*reading)) == 0;
+    return read_counter(&counters, index, reading);
 }
 
 SEC("fentry")
@@ -39,7 +39,7 @@ int dwell_entry(void *context) {
         u32 key = event;
         struct entry *entry = bpf_map_lookup_elem(&entries, &key);
         if (!entry) return 0;
-        entry->valid = read_counter(event, &entry->reading);
+        entry->valid = read_event(event, &entry->reading);
     }
     return 0;
 }
@@ -48,7 +48,7 @@ SEC("fexit")
 int dwell_exit(void *context) {
     for (u32 event = 0; event < event_count; event++) {
         struct bpf_perf_event_value now;
-        bool valid = read_counter(event, &now);
+        bool valid = read_event(event, &now);
         u32 key = event;
         struct entry *entry = bpf_map_lookup_elem(&entries, &key);
         if (!entry) return 0;

@@ -17,7 +17,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::retry_on_intr;
 
-use super::{Error, Observer, open_counter};
+use super::{Error, Observer, helper, open_counter};
 use crate::event::{EventSpec, Place};
 use crate::{bpf, system};
 
@@ -57,6 +57,7 @@ impl Registry {
         }
         let array = bpf::attempt("create an array of shared counters", || create_array(&name))?;
         let mut spec = spec.clone();
+        helper::adapt(&mut spec);
         for cpu in system::online_cpus().map_err(Error::io("list the CPUs"))? {
             if !spec.runs_on(cpu) {
                 continue;

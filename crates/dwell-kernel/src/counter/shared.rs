@@ -9,8 +9,8 @@ use libbpf_rs::{Link, MapCore, MapFlags, MapHandle};
 
 use super::registry::{self, Registry};
 use super::{
-    Count, Counters, Error, MAX_BPF_EVENTS, Observer, Origin, Reading, Request, Watched, sys,
-    totals,
+    Count, Counters, Error, MAX_BPF_EVENTS, Observer, Origin, Reading, Request, Watched, helper,
+    sys, totals,
 };
 use crate::bpf;
 use crate::event::Grouping;
@@ -30,6 +30,7 @@ pub struct SharedCounters {
     creditor: Option<Creditor>,
     cells: Vec<Cell>,
     cpus: Vec<u32>,
+    crowding: Option<&'static str>,
 }
 
 /// One request's total for one thread or cgroup, or for everything.
@@ -56,8 +57,7 @@ impl SharedCounters {
     /// Fails unless this process and this kernel can share counters.
     pub fn check() -> Result<(), Error> {
         bpf::require(FEATURE, &[Capability::SysAdmin])?;
-        bpf::require_btf(FEATURE)?;
-        super::require_read_helper()
+        Ok(bpf::require_btf(FEATURE)?)
     }
 
     /// Serves the requests that are marked as shared. Threads get one total between them unless
@@ -91,7 +91,7 @@ impl SharedCounters {
         }
         let load = || Creditor::load(&arrays, watched, per_thread);
         let creditor = (!arrays.is_empty()).then(|| bpf::attempt("share counters", load));
-        Ok(Self { creditor: creditor.transpose()?, cells, cpus })
+        Ok(Self { creditor: creditor.transpose()?, cells, cpus, crowding: None })
     }
 
     /// Credits the tasks that are on a CPU now, which no switch has done yet.
@@ -149,7 +149,7 @@ impl Creditor {
         let mut open = skel::SharedCreditSkelBuilder::default().open(&mut storage)?;
         let constants = open.maps.rodata_data.as_deref_mut().expect("the program has constants");
         let event_count = arrays.len() as u32;
-        constants.event_count = event_count;
+        (constants.event_count, constants.has_times) = (event_count, helper::has_times());
         let (slots, members): (Vec<(u64, u32)>, _) = match watched {
             Watched::Threads { tids, from_exec, .. } => {
                 (constants.by_thread, constants.from_exec) = (true, from_exec);
@@ -225,6 +225,7 @@ impl Counters for SharedCounters {
 
     fn read(&mut self, counts: &mut Vec<Count>) -> Result<(), Error> {
         self.settle()?;
+        let first = counts.len();
         for cell in &self.cells {
             let totals = cell.totals(self.creditor.as_ref())?;
             counts.extend(cell.before.iter().map(|&(cpu, before)| Count {
@@ -234,6 +235,7 @@ impl Counters for SharedCounters {
                 scalable: true,
             }));
         }
+        self.crowding = helper::crowding(&counts[first..]);
         Ok(())
     }
 
@@ -248,6 +250,6 @@ impl Counters for SharedCounters {
                  ones at a time; count their cgroup with -G"
             )
         };
-        left_out().map(warning).into_iter().collect()
+        left_out().map(warning).into_iter().chain(self.crowding.map(str::to_owned)).collect()
     }
 }

@@ -135,8 +135,7 @@ __noinline int read_counters(void) {
         if (!state || !counters) return 0;
         struct bpf_perf_event_value now;
         // On a hybrid machine, an event has no counter on the other kind of CPU.
-        if (bpf_perf_event_read_value(counters, BPF_F_CURRENT_CPU, &now, sizeof(now)))
-            now = state->last;
+        if (!read_counter(counters, BPF_F_CURRENT_CPU, &now)) now = state->last;
         set_change(&state->change, &state->last, &now);
         state->last = now;
     }

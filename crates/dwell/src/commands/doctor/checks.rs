@@ -35,6 +35,10 @@ pub const ALL: &[(&str, Check)] = &[
         counter::check_probes()
     }),
     ("Shared counters (stat --bpf-counters)", || SharedCounters::check().map_err(text)),
+    ("More events than counters (stat -b, --bpf-counters)", || {
+        program_statistics()?;
+        counter::check_multiplexing().map_err(text)
+    }),
 ];
 
 fn text(error: impl ToString) -> String {
