@@ -7,6 +7,7 @@ pub mod bpf;
 pub mod control;
 pub mod counter;
 pub mod event;
+pub mod name_service;
 pub mod ring;
 pub mod system;
 pub mod target;

@@ -13,6 +13,10 @@ use std::process::ExitCode;
 use dwell_format::text::printable;
 
 fn main() -> ExitCode {
+    // Only this crate is compiled anew for the static binary, so the others cannot tell.
+    if cfg!(target_feature = "crt-static") {
+        dwell_kernel::name_service::confine();
+    }
     match cli::parse().run() {
         Ok(status) => status,
         // The reader has what it wanted, as in `dwell script | head`.

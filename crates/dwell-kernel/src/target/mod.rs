@@ -23,6 +23,11 @@ pub enum Error {
     NotAProcess { tid: u32, pid: u32 },
     #[error("there is no user '{0}'")]
     NoUser(String),
+    #[error(
+        "there is no user '{name}' in /etc/passwd, and getent, through which a static dwell asks \
+         other sources, {failure}; give the user's number"
+    )]
+    NoLocalUser { name: String, failure: String },
     #[error("user {0} has no process to attach to")]
     IdleUser(u32),
     #[error("there is no cgroup '{name}' under {mount}")]

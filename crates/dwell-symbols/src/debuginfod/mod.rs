@@ -200,6 +200,9 @@ fn remedy_for(cause: &io::Error) -> &'static str {
         "check DEBUGINFOD_URLS, or raise DEBUGINFOD_TIMEOUT"
     } else if lacks_descriptors(cause) {
         DESCRIPTOR_REMEDY
+    } else if cause.to_string().contains("failed to lookup address") {
+        "check the host's name in DEBUGINFOD_URLS; a static dwell finds only those that are in \
+         /etc/hosts, or known to the DNS servers of /etc/resolv.conf"
     } else if cause.to_string().contains("certificate") {
         "add its authority to the system's certificates, or name that in SSL_CERT_FILE"
     } else {

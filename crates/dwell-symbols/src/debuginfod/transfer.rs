@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use ureq::http::{HeaderName, HeaderValue, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
@@ -72,7 +73,7 @@ impl Client {
         let messages = self.request_in_background(url)?;
         let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
         let is_too_large = |bytes| limits.largest.is_some_and(|largest| bytes > largest);
-        let (start, mut file) = (Instant::now(), tempfile::tempfile()?);
+        let (start, mut file) = (Instant::now(), unnamed_file()?);
         let (mut heard, mut next_report) = (start, start + FIRST_REPORT);
         let (mut received, mut size) = (0, None);
         loop {
@@ -165,6 +166,11 @@ impl Client {
         })?;
         Ok(receiver)
     }
+}
+
+/// In memory where there is no directory for temporary files, as in a bare container.
+fn unnamed_file() -> io::Result<File> {
+    tempfile::tempfile().or_else(|_| Ok(memfd_create("debuginfod", MemfdFlags::CLOEXEC)?.into()))
 }
 
 fn relay(
