@@ -16,6 +16,7 @@ from . import (
     causes,
     converting,
     fleet,
+    linking,
     reading,
     recording,
     runtimes,
@@ -56,7 +57,7 @@ USUAL: list[Callable[[Bench], None]] = [
     causes.wakers,
     causes.why,
 ]
-BENCHMARKS = {each.__name__: each for each in [*USUAL, recording.soak]}
+BENCHMARKS = {each.__name__: each for each in [*USUAL, recording.soak, linking.static]}
 
 
 def arguments() -> argparse.Namespace:
@@ -71,7 +72,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--recordings", type=Path, required=True, help="the inputs; missing ones are recorded"
     )
-    parser.add_argument("names", nargs="*", help="the benchmarks to run (default: all but soak)")
+    parser.add_argument("names", nargs="*", help="what to run (default: all but soak and static)")
     parsed = parser.parse_args()
     for name in parsed.names:
         if name not in BENCHMARKS:

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What a build for the other architecture takes, and where it is kept.
+# What a static build for either architecture takes, and where it is kept.
 
 cross=${XDG_CACHE_HOME:-$HOME/.cache}/dwell-tests/cross
 
@@ -31,19 +31,39 @@ cross_rust() {
     return 1
 }
 
-# cross_libraries ARCHITECTURE: the directory of its libelf.a and libz.a.
-cross_libraries() {
-    local directory
-    for directory in {,"$cross/$1"}"/usr/lib/$1-linux-gnu"; do
-        [ -e "$directory/libelf.a" ] && [ -e "$directory/libz.a" ] && echo "$directory" && return
+# tool ARCHITECTURE NAME: what gcc or one of the binutils is called for it.
+tool() {
+    if [ "$1" = "$(uname -m)" ]; then echo "${2/gcc/cc}"; else echo "$1-linux-gnu-$2"; fi
+}
+
+# The libelf.a of Debian 13 calls functions that no installed library has.
+is_whole_libelf() {
+    [ -e "$1" ] && readelf --syms --wide "$1" |
+        awk '$8 == "eu_search_tree_init" { seen[$7 == "UND"] = 1 } END { exit seen[1] && !seen[0] }'
+}
+
+# static_libraries ARCHITECTURE: the directory of its libelf.a and libz.a.
+static_libraries() {
+    local directory own
+    own=$(dirname "$("$(tool "$1" gcc)" -print-file-name=libelf.a 2> /dev/null)")
+    for directory in "$own" "$cross/$1/usr/lib/$1-linux-gnu"; do
+        is_whole_libelf "$directory/libelf.a" && [ -e "$directory/libz.a" ] &&
+            realpath "$directory" && return
     done
     return 1
 }
 
-# missing_cross_tools ARCHITECTURE: one line for each.
-missing_cross_tools() {
-    [ "$1" != "$(uname -m)" ] || return 0
-    command -v "$1-linux-gnu-gcc" > /dev/null || echo "$1-linux-gnu-gcc"
-    cross_rust "$1" > /dev/null || echo "Rust's target $1-unknown-linux-gnu"
-    cross_libraries "$1" > /dev/null || echo "libelf.a and libz.a for $1"
+# missing_tools ARCHITECTURE: what a static build lacks, as a list in one line.
+missing_tools() {
+    local lacks=() compiler
+    compiler=$(tool "$1" gcc)
+    if ! command -v "$compiler" > /dev/null; then
+        lacks+=("$compiler")
+    elif [ ! -e "$("$compiler" -print-file-name=libc.a)" ]; then
+        lacks+=("glibc's libc.a")
+    fi
+    cross_rust "$1" > /dev/null || lacks+=("Rust's target $1-unknown-linux-gnu")
+    static_libraries "$1" > /dev/null || lacks+=("a whole libelf.a and libz.a")
+    local list=${lacks[*]/%/,}
+    echo "${list%,}"
 }

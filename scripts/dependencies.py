@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Checks the dependencies, or prints the licence notices that a package must carry.
 
-usage: dependencies.py check|notices
+usage: dependencies.py check
+       dependencies.py notices ARCHITECTURE [GLIBC_VERSION LIBELF_VERSION ZLIB_VERSION]
 """
 
 import json
@@ -20,6 +21,28 @@ ALLOWED = {
     "CDLA-Permissive-2.0", "ISC", "MIT", "Unicode-3.0", "Unlicense", "Zlib",
 }  # fmt: skip
 
+STATIC_NOTICE = """
+This binary is linked statically, so it also contains these libraries, as Debian or the
+distribution that it was built on ships them. Their source is in that distribution's archive.
+
+  glibc {}: LGPL-2.1-or-later (https://sourceware.org/glibc)
+      Copyright Free Software Foundation, Inc. and others
+  libelf {}: LGPL-3.0-or-later (https://sourceware.org/elfutils)
+      Copyright Red Hat, Inc. and others
+  zlib {}: Zlib (https://zlib.net)
+  libgcc: GPL-3.0-or-later WITH GCC-exception-3.1 (https://gcc.gnu.org)
+
+You may modify glibc and libelf, reverse engineer dwell to debug your changes, and link dwell with
+your versions: scripts/build-static in dwell's source does that. The licences' texts are at the end.\
+"""
+# libbpf-sys carries each of these texts, which not every distribution installs.
+STATIC_LICENCES = {
+    "zlib/LICENSE": "zlib",
+    "libbpf/LICENSE.LGPL-2.1": "glibc",
+    "elfutils/COPYING-LGPLV3": "libelf",
+    "elfutils/COPYING": "libelf, whose licence adds permissions to this one",
+}
+
 Json = dict[str, Any]
 
 
@@ -27,10 +50,9 @@ def output(*command: str) -> str:
     return subprocess.run(command, cwd=TOP, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def packages() -> list[Json]:
-    """Every package that a build on this machine can use, ours included."""
-    host = output("rustc", "--print", "host-tuple").strip()
-    words = f"cargo metadata --locked --format-version 1 --filter-platform {host}".split()
+def packages(target: str) -> list[Json]:
+    """Every package that a build for the target can use, ours included."""
+    words = f"cargo metadata --locked --format-version 1 --filter-platform {target}".split()
     found: list[Json] = json.loads(output(*words))["packages"]
     return found
 
@@ -47,7 +69,7 @@ def is_allowed(expression: str) -> bool:
 
 def faults() -> Iterator[str]:
     used = set()
-    for package in packages():
+    for package in packages(output("rustc", "--print", "host-tuple").strip()):
         name, licence = package["name"], package["license"] or "no stated licence"
         if not is_allowed(licence):
             yield f"{name} has {licence}, which cannot go into the packages"
@@ -72,28 +94,36 @@ def licence_files(directory: Path) -> list[Path]:
     return [file for file in files if names.match(file.name) and file.is_file()]
 
 
-def notices() -> Iterator[str]:
+def notices(target: str, static_versions: list[str]) -> Iterator[str]:
     yield "dwell is under MIT OR Apache-2.0: see LICENSE-MIT and LICENSE-APACHE."
     yield "It contains the crates below. Where one offers a choice, dwell takes a permissive one.\n"
-    tree = output(*"cargo tree --locked -p dwell -e normal,no-proc-macro --prefix none".split())
+    words = f"cargo tree --locked -p dwell -e normal,no-proc-macro --prefix none --target {target}"
+    tree = output(*words.split())
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     texts: dict[str, list[str]] = {}
-    for package in packages():
+    directories = {}
+    for package in packages(target):
         name, version = package["name"], package["version"]
+        directories[name] = Path(package["manifest_path"]).parent
         if package["source"] is not None and (name, f"v{version}") in linked:
             yield f"  {name} {version}: {package['license']} ({package['repository']})"
-            for file in licence_files(Path(package["manifest_path"]).parent):
+            for file in licence_files(directories[name]):
                 text = file.read_text(errors="replace").strip()
                 # That choice is never taken, and its text would suggest otherwise.
                 if "GENERAL PUBLIC LICENSE" not in text:
                     texts.setdefault(text, []).append(name)
+    if static_versions:
+        yield STATIC_NOTICE.format(*static_versions)
+        for path, library in STATIC_LICENCES.items():
+            text = (directories["libbpf-sys"] / path).read_text().strip()
+            texts.setdefault(text, []).append(library)
     for text, names in texts.items():
         yield f"\n{'=' * 80}\n{', '.join(sorted(set(names)))}\n\n{text}"
 
 
 def main() -> None:
-    if sys.argv[1:] == ["notices"]:
-        print("\n".join(notices()))
+    if sys.argv[1:2] == ["notices"] and len(sys.argv) in (3, 6):
+        print("\n".join(notices(f"{sys.argv[2]}-unknown-linux-gnu", sys.argv[3:])))
     elif sys.argv[1:] == ["check"]:
         sys.exit("\n".join(faults()) or 0)
     else:
