@@ -1,6 +1,6 @@
 # Each target first installs the system packages that it lacks. docs/contributing.md has more.
 
-.PHONY: demo build test check callers bench package cross-tools fuzz loop-guest clean
+.PHONY: demo build test check callers bench package cross-tools kernels fuzz loop-guest clean
 .NOTPARALLEL:
 
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
@@ -44,6 +44,7 @@ bench: $(if $(DWELL),,build)
 	scripts/as-root python3 -B -m bench --dwell "$(or $(DWELL),$(RELEASE))" \
 	    --recordings "$(RECORDINGS)" $(ONLY)
 
+# CROSS=no leaves out the other architecture.
 package: build
 	@scripts/install-packages package
 	scripts/package "$(RELEASE)" "$(CARGO_TARGET_DIR)"
@@ -52,6 +53,11 @@ package: build
 cross-tools:
 	@scripts/install-packages cross
 	scripts/fetch-cross-tools
+
+# Tests the tarballs' binaries under each of Debian's kernels. ONLY=sid-x86_64 picks some.
+kernels: cross-tools package
+	@scripts/install-packages kernels
+	scripts/check-kernels $(ONLY)
 
 # Needs nightly Rust and cargo-fuzz. ONLY picks targets.
 SECONDS_EACH ?= 60
