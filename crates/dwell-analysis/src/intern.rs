@@ -16,10 +16,10 @@ fn shard_of(hash: u64) -> usize {
 }
 
 /// Values numbered densely, each with something made once beside it.
-pub(crate) struct Interner<Key, Value> {
+pub struct Interner<Key, Value> {
     hasher: DefaultHashBuilder,
     shards: [Mutex<HashTable<u32>>; SHARDS],
-    pub entries: boxcar::Vec<(Key, Value)>,
+    pub(crate) entries: boxcar::Vec<(Key, Value)>,
 }
 
 impl<Key, Value> Default for Interner<Key, Value> {
@@ -40,6 +40,10 @@ impl<Key: Hash + Eq, Value> Interner<Key, Value> {
         let number = self.entries.push((key, value())) as u32;
         shard.insert_unique(hash, number, |number| self.hasher.hash_one(stored(number)));
         number
+    }
+
+    pub fn key(&self, number: u32) -> &Key {
+        &self.entries[number as usize].0
     }
 }
 

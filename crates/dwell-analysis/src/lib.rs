@@ -32,6 +32,7 @@ mod windows;
 pub use error::Error;
 pub use filter::{BadTimes, Filter, Places, Times};
 pub use input::Input;
+pub use intern::Interner;
 pub use item::{Item, OtherView, SampleView};
 pub use notes::recorded_gaps;
 pub use pipeline::Stopwatch;

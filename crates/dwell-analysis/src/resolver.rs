@@ -6,6 +6,8 @@ use dwell_format::record::misc;
 use dwell_format::{Header, Words, callchain};
 use dwell_symbols::{Machine as Processor, Unwinder};
 use hashbrown::HashMap;
+use xxhash_rust::xxh3::xxh3_128;
+use zerocopy::IntoBytes;
 
 use crate::cuts::{Cuts, Flaw};
 use crate::frames::{FrameKey, FrameTable};
@@ -30,6 +32,11 @@ pub struct Stack<'a> {
 impl<'a> Stack<'a> {
     pub fn frame(self, id: FrameId) -> &'a Frame {
         self.table.frame(id)
+    }
+
+    /// Equal for equal stacks of one pass.
+    pub fn digest(self) -> u128 {
+        xxh3_128(self.ids.as_bytes())
     }
 
     pub fn frames(self) -> impl DoubleEndedIterator<Item = &'a Frame> + ExactSizeIterator {

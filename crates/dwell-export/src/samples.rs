@@ -7,12 +7,26 @@ use dwell_analysis::{Frame, FrameId, Item, OtherView, Session, Stack, State, Wai
 use dwell_format::record::Body;
 use hashbrown::HashMap;
 
-/// Caches are emptied at this many entries, so that memory does not follow the recording's size.
-pub(crate) const REMEMBERED: usize = 1 << 17;
+/// Over all workers. Caches are emptied at this many entries, so that memory does not follow the
+/// recording's size.
+const REMEMBERED: usize = 1 << 18;
 
-/// `F` is what a format keeps of a frame.
+/// What a format keeps of stacks. Workers call it side by side, and remember what it gives.
+pub(crate) trait Convert: Sync {
+    type Frame: Send;
+    type Stack: Clone + Send;
+
+    fn frame(&self, frame: &Frame) -> Self::Frame;
+
+    /// `frames` are innermost first, and never empty.
+    fn stack<'a>(&self, frames: impl DoubleEndedIterator<Item = &'a Self::Frame>) -> Self::Stack
+    where
+        Self::Frame: 'a;
+}
+
+/// `S` is a [`Convert::Stack`].
 #[derive(Clone)]
-pub(crate) struct Sample<F> {
+pub(crate) struct Sample<S> {
     /// The number of its file.
     pub input: usize,
     pub event: usize,
@@ -26,8 +40,7 @@ pub(crate) struct Sample<F> {
     /// In which its period begins.
     pub state: Option<State>,
     pub waited: Option<Waited>,
-    /// Innermost first, and never empty. Equal stacks mostly share one allocation.
-    pub stack: Arc<[Arc<F>]>,
+    pub stack: S,
 }
 
 /// A thread's start or its exit.
@@ -52,23 +65,23 @@ impl Milestone {
     }
 }
 
-pub(crate) enum Seen<F> {
-    Sample(Sample<F>),
+pub(crate) enum Seen<S> {
+    Sample(Sample<S>),
     /// Only if the session gives other records.
     Milestone(Milestone),
 }
 
 /// Hands the samples of `views` to `consume` in time order.
-pub(crate) fn for_each<F: Send + Sync, E: From<dwell_analysis::Error> + Send>(
+pub(crate) fn for_each<C: Convert, E: From<dwell_analysis::Error> + Send>(
     session: &mut Session,
     views: &[View],
-    convert: impl Fn(&Frame) -> F + Sync,
-    mut consume: impl FnMut(Seen<F>) -> Result<(), E> + Send,
+    convert: &C,
+    mut consume: impl FnMut(Seen<C::Stack>) -> Result<(), E> + Send,
 ) -> Result<(), E> {
-    let room = session.options().share_of(2 * REMEMBERED);
+    let room = session.options().share_of(REMEMBERED);
     session.render(
         || Converted { frames: HashMap::new(), stacks: HashMap::new(), room },
-        |converted, item, resolver, samples: &mut Vec<Seen<F>>| {
+        |converted, item, resolver, samples: &mut Vec<Seen<C::Stack>>| {
             match item {
                 Item::Sample(seen)
                     if views.iter().any(|it| it.events.contains(&seen.event_index)) =>
@@ -85,7 +98,7 @@ pub(crate) fn for_each<F: Send + Sync, E: From<dwell_analysis::Error> + Send>(
                         cgroup: seen.cgroup().cloned(),
                         state: seen.state(),
                         waited: seen.waited(),
-                        stack: converted.stack(resolver.stack(seen), &convert),
+                        stack: converted.stack(resolver.stack(seen), convert),
                     }));
                 }
                 Item::Sample(_) => {}
@@ -98,27 +111,25 @@ pub(crate) fn for_each<F: Send + Sync, E: From<dwell_analysis::Error> + Send>(
 }
 
 /// A worker's memory of what it has converted.
-struct Converted<F> {
-    frames: HashMap<FrameId, Arc<F>>,
-    stacks: HashMap<Box<[FrameId]>, Arc<[Arc<F>]>>,
+struct Converted<C: Convert> {
+    frames: HashMap<FrameId, C::Frame>,
+    /// By a hash of their frames.
+    stacks: HashMap<u128, C::Stack>,
     room: usize,
 }
 
-impl<F> Converted<F> {
-    fn stack(&mut self, stack: Stack<'_>, convert: impl Fn(&Frame) -> F) -> Arc<[Arc<F>]> {
-        if let Some(known) = self.stacks.get(stack.ids) {
-            return known.clone();
-        }
+impl<C: Convert> Converted<C> {
+    fn stack(&mut self, stack: Stack<'_>, convert: &C) -> C::Stack {
         if self.stacks.len().max(self.frames.len()) >= self.room {
             self.stacks.clear();
             self.frames.clear();
         }
-        let frames: Arc<[_]> = (stack.ids.iter())
-            .map(|&id| {
-                self.frames.entry(id).or_insert_with(|| convert(stack.frame(id)).into()).clone()
-            })
-            .collect();
-        self.stacks.insert(stack.ids.into(), frames.clone());
-        frames
+        let anew = || {
+            for &id in stack.ids {
+                self.frames.entry(id).or_insert_with(|| convert.frame(stack.frame(id)));
+            }
+            convert.stack(stack.ids.iter().map(|id| &self.frames[id]))
+        };
+        self.stacks.entry(stack.digest()).or_insert_with(anew).clone()
     }
 }

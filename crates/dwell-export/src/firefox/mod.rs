@@ -1,5 +1,6 @@
 //! The Firefox Profiler's processed format, with a timeline for each thread.
 
+mod calls;
 mod columns;
 mod lives;
 mod stacks;
@@ -9,16 +10,15 @@ mod wakers;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::sync::Arc;
 
 use dwell_analysis::report::View;
 use dwell_analysis::{Frame, Session, State, Windows};
 use dwell_format::offcpu::TimeKind;
-use hashbrown::HashMap;
 use serde_json::{Value, json};
 
 use crate::origin::Origin;
-use crate::samples::{self, Sample, Seen};
+use crate::samples::{self, Convert, Sample, Seen};
+use calls::{CallId, Calls, PlaceId};
 use lives::{Id, Lives};
 use stacks::Stacks;
 use thread::{Heading, Thread, Wait};
@@ -48,8 +48,18 @@ const CATEGORIES: [(&str, &str); 6] = [
     ("Runnable", "magenta"),
 ];
 
-/// Innermost first.
-type Frames = Arc<[Arc<Frame>]>;
+impl Convert for Calls {
+    type Frame = Vec<PlaceId>;
+    type Stack = CallId;
+
+    fn frame(&self, frame: &Frame) -> Self::Frame {
+        self.places_of(frame)
+    }
+
+    fn stack<'a>(&self, frames: impl DoubleEndedIterator<Item = &'a Self::Frame>) -> CallId {
+        frames.rev().fold(CallId::ROOT, |callers, places| self.extend(callers, places))
+    }
+}
 
 /// The samples of one view, laid out by thread.
 pub struct Timelines<'a> {
@@ -57,10 +67,6 @@ pub struct Timelines<'a> {
     origin: Origin,
     is_cpu_time: bool,
     stacks: Stacks,
-    /// By the address of the frames, which the entry keeps from being reused.
-    known_stacks: HashMap<usize, (Frames, Option<u32>)>,
-    /// Likewise, the places of each frame.
-    known_frames: HashMap<usize, (Arc<Frame>, Vec<u32>)>,
     /// By process, then thread.
     threads: BTreeMap<(Id, Id), Thread>,
     lives: Lives,
@@ -81,8 +87,6 @@ impl<'a> Timelines<'a> {
             origin: Origin::of(session),
             is_cpu_time: view.events.iter().all(is_running),
             stacks: Stacks::default(),
-            known_stacks: HashMap::new(),
-            known_frames: HashMap::new(),
             threads: BTreeMap::new(),
             lives: Lives::default(),
             windows: session.windows().clone(),
@@ -90,8 +94,8 @@ impl<'a> Timelines<'a> {
             has_wakers: false,
             running: (0, 0),
         };
-        let views = std::slice::from_ref(view);
-        samples::for_each(session, views, Frame::clone, |seen| {
+        let (views, calls) = (std::slice::from_ref(view), timelines.stacks.calls.clone());
+        samples::for_each(session, views, &*calls, |seen| {
             match seen {
                 Seen::Sample(sample) => timelines.add(sample),
                 Seen::Milestone(milestone) => timelines.lives.pass(milestone),
@@ -113,8 +117,8 @@ impl<'a> Timelines<'a> {
         self.threads.is_empty()
     }
 
-    fn add(&mut self, sample: Sample<Frame>) {
-        let stack = self.stack(&sample.stack);
+    fn add(&mut self, sample: Sample<CallId>) {
+        let stack = self.stacks.number(sample.stack);
         self.latest = sample.time.unwrap_or(self.latest);
         let thread = self.threads.entry(self.lives.current(sample.pid, sample.tid)).or_default();
         thread.name = sample.comm;
@@ -135,7 +139,8 @@ impl<'a> Timelines<'a> {
                 _ => ("blocked", Category::Blocked),
             };
             let note = if wait.is_sum { ": short waits, added up" } else { "" };
-            let stack = Some(self.stacks.with_label(stack, &format!("[{label}{note}]"), category));
+            let label = self.stacks.calls.label(format!("[{label}{note}]"), category);
+            let stack = self.stacks.number(self.stacks.calls.extend(sample.stack, &[label]));
             let mut pieces = self.windows.pieces(span).peekable();
             if wait.is_sum || pieces.peek().is_none() {
                 thread.add_sample(self.latest, stack, weight);
@@ -151,24 +156,6 @@ impl<'a> Timelines<'a> {
                 );
             }
         }
-    }
-
-    fn stack(&mut self, frames: &Frames) -> Option<u32> {
-        if self.known_stacks.len() == samples::REMEMBERED {
-            self.known_stacks.clear();
-        }
-        if self.known_frames.len() >= samples::REMEMBERED {
-            self.known_frames.clear();
-        }
-        let entry = self.known_stacks.entry(frames.as_ptr().addr()).or_insert_with(|| {
-            let add = |callers, frame: &Arc<Frame>| {
-                let known = self.known_frames.entry(Arc::as_ptr(frame).addr());
-                let known = known.or_insert_with(|| (frame.clone(), self.stacks.places_of(frame)));
-                self.stacks.with_places(callers, &known.1)
-            };
-            (frames.clone(), frames.iter().rev().fold(None, add))
-        });
-        entry.1
     }
 
     /// `notes` are shown with the profile's details.

@@ -1,14 +1,16 @@
-//! The tables of stacks, frames, functions and strings that all threads share.
+//! The tables of stacks, frames, functions and strings that all threads share, each numbered in
+//! the order of first use.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use dwell_analysis::report::frame_labels;
-use dwell_analysis::{Dso, Frame};
+use dwell_analysis::Dso;
 use dwell_format::text::hex;
+use hashbrown::HashMap;
 use serde_json::{Value, json};
 
 use super::Category;
+use super::calls::{CallId, Calls, PlaceId};
 use super::columns::Columns;
 use crate::table::Table;
 
@@ -22,8 +24,6 @@ struct Function {
     source: Option<u32>,
 }
 
-/// One function's place in a stack.
-#[derive(Clone, PartialEq, Eq, Hash)]
 struct Place {
     function: u32,
     category: Category,
@@ -35,6 +35,10 @@ struct Place {
 
 #[derive(Default)]
 pub struct Stacks {
+    pub calls: Arc<Calls>,
+    /// By id in `calls`: its number plus one, or 0 while it has none.
+    stack_numbers: Vec<u32>,
+    place_numbers: HashMap<PlaceId, u32>,
     strings: Table<String>,
     /// With its name.
     libraries: Table<(Arc<Dso>, u32)>,
@@ -43,9 +47,9 @@ pub struct Stacks {
     /// The library and the name of each.
     symbols: Table<(u32, u32)>,
     functions: Table<Function>,
-    places: Table<Place>,
+    places: Vec<Place>,
     /// The callers' stack and the innermost place of each.
-    stacks: Table<(Option<u32>, u32)>,
+    stacks: Vec<(Option<u32>, u32)>,
 }
 
 impl Stacks {
@@ -53,50 +57,44 @@ impl Stacks {
         self.strings.index_of(text)
     }
 
-    /// `callers` with the functions of `frame` added.
-    pub fn with_frame(&mut self, callers: Option<u32>, frame: &Frame) -> Option<u32> {
-        let places = self.places_of(frame);
-        self.with_places(callers, &places)
-    }
-
-    pub fn with_places(&mut self, callers: Option<u32>, places: &[u32]) -> Option<u32> {
-        places.iter().fold(callers, |callers, &place| Some(self.stacks.index((callers, place))))
-    }
-
-    /// Outermost first.
-    pub fn places_of(&mut self, frame: &Frame) -> Vec<u32> {
-        let library_name = self.text(&frame.dso.short_name);
-        let library = self.libraries.index((frame.dso.clone(), library_name));
-        let category = if frame.is_kernel { Category::Kernel } else { Category::User };
-        let lines = frame.inlined.iter().map(|inlined| &inlined.line).chain([&frame.line]);
-        let (mut symbol, mut places) = (None, Vec::new());
-        for ((name, line), inline_depth) in frame_labels(frame).rev().zip(lines.rev()).zip(0..) {
-            let name = self.text(&name);
-            if inline_depth == 0 && !frame.inlined.is_empty() {
-                symbol = Some(self.symbols.index((library, name)));
-            }
-            let file = line.as_ref().map(|line| self.text(&line.file));
-            let source = file.map(|file| self.sources.index(file));
-            let function = self.functions.index(Function { name, library: Some(library), source });
-            let line = line.as_ref().map(|line| line.line);
-            places.push(self.places.index(Place {
-                function,
-                category,
-                line,
-                inline_depth,
-                symbol,
-            }));
+    /// `None` for the empty stack. Only the calls that are new cost anything.
+    pub fn number(&mut self, mut call: CallId) -> Option<u32> {
+        let known = |call: CallId| self.stack_numbers.get(call.0 as usize)?.checked_sub(1);
+        let mut new = Vec::new();
+        while known(call).is_none()
+            && let Some((callers, place)) = self.calls.split(call)
+        {
+            new.push((std::mem::replace(&mut call, callers).0 as usize, place));
         }
-        places
+        let mut number = known(call);
+        for (index, place) in new.into_iter().rev() {
+            let place = self.number_place(place);
+            self.stacks.push((number.replace(self.stacks.len() as u32), place));
+            self.stack_numbers.resize(self.stack_numbers.len().max(index + 1), 0);
+            self.stack_numbers[index] = self.stacks.len() as u32;
+        }
+        number
     }
 
-    /// `callers` with a frame added that is no code. Its category colours the timeline.
-    pub fn with_label(&mut self, callers: Option<u32>, label: &str, category: Category) -> u32 {
-        let name = self.text(label);
-        let function = self.functions.index(Function { name, library: None, source: None });
-        let place = Place { function, category, line: None, inline_depth: 0, symbol: None };
-        let place = self.places.index(place);
-        self.stacks.index((callers, place))
+    fn number_place(&mut self, id: PlaceId) -> u32 {
+        *self.place_numbers.entry(id).or_insert_with(|| {
+            let (place, mut text) =
+                (self.calls.place(id), |text: &str| self.strings.index_of(text));
+            let library = (place.dso.as_ref())
+                .map(|dso| self.libraries.index((dso.clone(), text(&dso.short_name))));
+            let name = text(&place.function);
+            let symbol = (library.zip(place.symbol.as_ref()))
+                .map(|(library, name)| self.symbols.index((library, text(name))));
+            let source = place.line.as_ref().map(|line| self.sources.index(text(&line.file)));
+            self.places.push(Place {
+                function: self.functions.index(Function { name, library, source }),
+                category: place.category,
+                line: place.line.as_ref().map(|line| line.line),
+                inline_depth: place.inline_depth,
+                symbol,
+            });
+            self.places.len() as u32 - 1
+        })
     }
 
     pub fn libraries(&self) -> Value {
@@ -114,11 +112,11 @@ impl Stacks {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         out.write_all(br#""stringArray":"#)?;
         serde_json::to_writer(&mut *out, self.strings.values())?;
-        Columns::begin(out, "stackTable", self.stacks.values())?
+        Columns::begin(out, "stackTable", &self.stacks)?
             .column("prefix", |stack| stack.0)?
             .column("frame", |stack| stack.1)?
             .end()?;
-        Columns::begin(out, "frameTable", self.places.values())?
+        Columns::begin(out, "frameTable", &self.places)?
             .column("func", |place| place.function)?
             .column("category", |place| place.category as u32)?
             .column("subcategory", |_| 0)?

@@ -3,6 +3,7 @@
 use dwell_analysis::causes::{self, Selection, Timeline};
 use serde_json::{Value, json};
 
+use super::calls::CallId;
 use super::lives::Id;
 use super::thread::Wait;
 use super::{Category, Timelines, WAKER_MARKER};
@@ -70,8 +71,9 @@ impl Timelines<'_> {
                 thread: wait.waker.and_then(|id| ids(id, wait.woken)).map(|(_, thread)| thread),
                 object: timeline.object_text(wait),
             };
-            let frames = timeline.stack(wait.waker_stack).rev();
-            let stack = frames.fold(None, |callers, frame| self.stacks.with_frame(callers, frame));
+            let (calls, frames) = (&self.stacks.calls, timeline.stack(wait.waker_stack).rev());
+            let places: Vec<_> = frames.flat_map(|frame| calls.places_of(frame)).collect();
+            let stack = self.stacks.number(calls.extend(CallId::ROOT, &places));
             let (start, end, category) = (wait.begin, wait.woken, Category::Blocked);
             let marker =
                 Wait { start, end, stack, name, category, state: "", waker: Some(waker.into()) };

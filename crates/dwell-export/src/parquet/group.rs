@@ -15,8 +15,8 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::SchemaDescriptor;
 use prost::bytes::Bytes;
 
-use super::Names;
 use super::wakers::Waker;
+use super::{Names, Stack};
 use crate::origin::Origin;
 use crate::samples::Sample;
 use crate::values::signed;
@@ -39,7 +39,7 @@ pub struct Layout {
 
 impl Layout {
     /// There is a waker, or none, for each row.
-    pub fn encode(&self, rows: &[Sample<Names>], wakers: &[Option<Waker>]) -> Result<Encoded> {
+    pub fn encode(&self, rows: &[Sample<Stack>], wakers: &[Option<Waker>]) -> Result<Encoded> {
         let Self { origins, events, version, .. } = self;
         let mut group = Group { layout: self, rows, columns: Vec::new() };
         group.text(|row| origins[row.input].host.as_deref())?;
@@ -78,7 +78,7 @@ impl Layout {
 /// Takes the columns of a row group, which must come in the schema's order.
 struct Group<'a> {
     layout: &'a Layout,
-    rows: &'a [Sample<Names>],
+    rows: &'a [Sample<Stack>],
     columns: Encoded,
 }
 
@@ -101,7 +101,7 @@ impl<'a> Group<'a> {
 
     fn column<T: DataType>(
         &mut self,
-        value: impl FnMut(&'a Sample<Names>) -> Option<T::T>,
+        value: impl FnMut(&'a Sample<Stack>) -> Option<T::T>,
     ) -> Result<()> {
         let (mut values, mut present) = (Vec::new(), Vec::new());
         for value in self.rows.iter().map(value) {
@@ -111,7 +111,7 @@ impl<'a> Group<'a> {
         self.next_column::<T>(|column| column.write_batch(&values, Some(&present), None).map(drop))
     }
 
-    fn text(&mut self, mut value: impl FnMut(&'a Sample<Names>) -> Option<&'a str>) -> Result<()> {
+    fn text(&mut self, mut value: impl FnMut(&'a Sample<Stack>) -> Option<&'a str>) -> Result<()> {
         let mut shared: HashMap<&str, ByteArray> = HashMap::new();
         self.column::<ByteArrayType>(|row| {
             Some(shared.entry(value(row)?).or_insert_with_key(|&text| text.into()).clone())

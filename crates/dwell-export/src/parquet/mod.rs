@@ -5,6 +5,7 @@ mod wakers;
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
+use std::mem::take;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -20,7 +21,7 @@ use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::ColumnPath;
 
 use crate::origin::Origin;
-use crate::samples::{self, Sample, Seen};
+use crate::samples::{self, Convert, Sample, Seen};
 use group::{Encoded, Layout};
 
 /// Signed integers and microseconds, since Spark reads neither unsigned ones nor nanosecond
@@ -66,6 +67,23 @@ const MOST_GROUPS_AT_ONCE: usize = 32;
 
 /// The functions at one frame, innermost first.
 type Names = Vec<String>;
+/// Innermost first.
+type Stack = Arc<[Arc<Names>]>;
+
+struct ByName;
+
+impl Convert for ByName {
+    type Frame = Arc<Names>;
+    type Stack = Stack;
+
+    fn frame(&self, frame: &dwell_analysis::Frame) -> Self::Frame {
+        names(frame).into()
+    }
+
+    fn stack<'a>(&self, frames: impl DoubleEndedIterator<Item = &'a Self::Frame>) -> Stack {
+        frames.cloned().collect()
+    }
+}
 
 /// Writes the samples of the events in `views`, in time order.
 pub fn write<E: From<dwell_analysis::Error> + From<causes::Error> + From<io::Error> + Send>(
@@ -88,7 +106,7 @@ pub fn write<E: From<dwell_analysis::Error> + From<causes::Error> + From<io::Err
     let (rows, wakers, encoding) = Default::default();
     let mut table = Table { file, layout, rows, wakers, encoding, jobs };
     let has_own_waits = matches!(columns, Columns::Wakers(_));
-    samples::for_each(session, views, names, |seen| {
+    samples::for_each(session, views, &ByName, |seen| {
         if let Seen::Sample(sample) = seen
             && !(has_own_waits && sample.waited.is_some())
         {
@@ -144,14 +162,21 @@ fn into_io(error: ParquetError) -> io::Error {
     }
 }
 
+/// A group with its emptied lists. Workers fill those in turn, and fresh pages would slow that.
+struct Finished {
+    columns: Encoded,
+    rows: Vec<Sample<Stack>>,
+    wakers: Vec<Option<wakers::Waker>>,
+}
+
 struct Table<W: Write + Send> {
     file: SerializedFileWriter<W>,
     layout: Arc<Layout>,
-    rows: Vec<Sample<Names>>,
+    rows: Vec<Sample<Stack>>,
     /// For each row.
     wakers: Vec<Option<wakers::Waker>>,
     /// The groups before those, oldest first.
-    encoding: VecDeque<JoinHandle<Result<Encoded, ParquetError>>>,
+    encoding: VecDeque<JoinHandle<Result<Finished, ParquetError>>>,
     jobs: usize,
 }
 
@@ -159,7 +184,7 @@ impl<W: Write + Send> Table<W> {
     /// The waker goes with the row that counts the wait.
     fn add(
         &mut self,
-        sample: Sample<Names>,
+        sample: Sample<Stack>,
         waker: Option<wakers::Waker>,
     ) -> Result<(), ParquetError> {
         self.wakers.push(waker);
@@ -169,7 +194,7 @@ impl<W: Write + Send> Table<W> {
     }
 
     /// The rows that are not runnable stay one for each sample, and each wait counts in one row.
-    fn add_rows(&mut self, sample: Sample<Names>) {
+    fn add_rows(&mut self, sample: Sample<Stack>) {
         let Some(wait) = sample.waited.filter(|wait| wait.runnable > 0) else {
             return self.rows.push(sample);
         };
@@ -185,9 +210,14 @@ impl<W: Write + Send> Table<W> {
     }
 
     fn write_group(&mut self) -> Result<(), ParquetError> {
-        let (rows, wakers) = (std::mem::take(&mut self.rows), std::mem::take(&mut self.wakers));
+        let (mut rows, mut wakers) = (take(&mut self.rows), take(&mut self.wakers));
         let layout = self.layout.clone();
-        let encode = move || layout.encode(&rows, &wakers);
+        let encode = move || {
+            let columns = layout.encode(&rows, &wakers)?;
+            rows.clear();
+            wakers.clear();
+            Ok(Finished { columns, rows, wakers })
+        };
         if self.jobs == 1 {
             return self.append(encode()?);
         }
@@ -205,7 +235,9 @@ impl<W: Write + Send> Table<W> {
         Ok(())
     }
 
-    fn append(&mut self, columns: Encoded) -> Result<(), ParquetError> {
+    /// Only while no rows wait.
+    fn append(&mut self, Finished { columns, rows, wakers }: Finished) -> Result<(), ParquetError> {
+        (self.rows, self.wakers) = (rows, wakers);
         let mut group = self.file.next_row_group()?;
         columns.into_iter().try_for_each(|(bytes, facts)| group.append_column(&bytes, facts))?;
         group.close().map(drop)

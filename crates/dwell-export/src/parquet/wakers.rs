@@ -9,13 +9,13 @@ use dwell_format::offcpu::TimeKind;
 use dwell_format::wakes;
 use hashbrown::HashMap;
 
-use super::{Names, names};
+use super::{Stack, names};
 use crate::samples::Sample;
 
 pub struct Waker {
     pub name: String,
     pub tid: Option<i32>,
-    pub stack: Arc<[Arc<Names>]>,
+    pub stack: Stack,
 }
 
 /// Gives the parts of waits that the session's filter and `views` keep.
@@ -23,7 +23,7 @@ pub fn for_each(
     timeline: &Timeline,
     session: &Session,
     views: &[View],
-    mut consume: impl FnMut(Sample<Names>, Option<Waker>),
+    mut consume: impl FnMut(Sample<Stack>, Option<Waker>),
 ) -> causes::Result<()> {
     let (events, selection) = (&session.header().events, session.selection());
     let chosen = views.iter().flat_map(|view| &view.events).copied();
