@@ -34,4 +34,8 @@ impl<T: Clone + Eq + Hash> Table<T> {
     pub fn values(&self) -> &[T] {
         &self.values
     }
+
+    pub fn into_values(self) -> Vec<T> {
+        self.values
+    }
 }

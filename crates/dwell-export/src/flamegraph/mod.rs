@@ -3,6 +3,7 @@
 //! The file holds a still picture, for image viewers, and the tree as JSON. In a browser a script
 //! replaces the picture with one drawn from the tree, so zooming reveals frames too thin to draw.
 
+mod change;
 mod colours;
 mod data;
 mod still;

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use dwell_analysis::brief::without_count;
-use dwell_analysis::compare::{Amount, Judge, Verdict, function_identities};
+use dwell_analysis::compare::{Judge, Verdict, function_identities};
 use dwell_analysis::report::frame_labels;
 use dwell_analysis::{Frame, Row, State};
 
+use super::change::{self, End, Thinned};
 use super::colours::Scheme;
 use super::data::MOST_NODES;
 use super::thin::Paths;
@@ -36,7 +37,7 @@ impl Weights {
         (0..PARTS).rev().max_by_key(|&part| self.parts[part]).unwrap_or(0)
     }
 
-    fn add(&mut self, other: Self) {
+    pub fn add(&mut self, other: Self) {
         self.width = self.width.saturating_add(other.width);
         for (part, other) in self.parts.iter_mut().zip(other.parts) {
             *part = part.saturating_add(other);
@@ -89,6 +90,7 @@ impl<'a> Tree<'a> {
             Some(base) => {
                 builder.add(base, |_| BASE);
                 builder.add(input, |_| NOW);
+                builder.compare(&Judge::new(base, input, options.normalize, options.drift));
             }
             None => builder.add(input, |state| match state.filter(|_| scheme == Scheme::Wall) {
                 None | Some(State::Running) => 0,
@@ -97,12 +99,7 @@ impl<'a> Tree<'a> {
                 Some(State::Runnable) => RUNNABLE,
             }),
         }
-        if options.normalize {
-            builder.scale_base();
-        }
-        builder.finish(
-            options.base.map(|base| Judge::new(base, input, options.normalize, options.drift)),
-        )
+        builder.finish()
     }
 
     pub fn total(&self) -> Weights {
@@ -134,9 +131,12 @@ struct Builder<'a, 'o> {
     /// The parent and label of each node. A parent precedes its children.
     links: Table<(u32, u32)>,
     /// The weight of the stacks that end at each node.
-    own: Vec<[u64; PARTS]>,
-    /// The same for [`BASE`] and [`NOW`], as a judge needs it. Empty except in a comparison.
-    amounts: Vec<[Amount; 2]>,
+    own: Vec<Weights>,
+    /// In a comparison: for [`BASE`] and [`NOW`], where each row ends, and later each node's verdict.
+    ends: [Vec<End<'a>>; 2],
+    verdicts: Vec<Verdict>,
+    /// A thinner node only takes up its room.
+    least_width: u64,
     omitted: usize,
     omitted_kinds: BTreeSet<Kind>,
 }
@@ -146,14 +146,16 @@ impl<'a, 'o> Builder<'a, 'o> {
         let (mut labels, mut links) = (Table::default(), Table::default());
         let all = labels.index(Label { name: "all".into(), binary: "", kind: Kind::Thread });
         links.index((u32::MAX, all));
-        let (amounts, omitted, omitted_kinds) = Default::default();
+        let (ends, verdicts, omitted, omitted_kinds) = Default::default();
         Self {
             scheme,
             options,
             labels,
             links,
-            own: vec![[0; PARTS]],
-            amounts,
+            own: vec![Weights::default()],
+            ends,
+            verdicts,
+            least_width: 0,
             omitted,
             omitted_kinds,
         }
@@ -168,7 +170,7 @@ impl<'a, 'o> Builder<'a, 'o> {
         let rows = || profile.rows.iter().filter(|row| view.events.contains(&row.event));
         let mut lengths = Vec::new();
         let frame_count: usize = rows().map(|row| profile.stack(row.stack).len()).sum();
-        // A verdict depends on every node beneath it, so a comparison needs them all.
+        // A comparison's widths are known only once the stacks of both sides have met.
         if !compares && (frame_count > MANY_FRAMES || self.options.is_cramped) {
             let paths = Paths { profile, frames: &frames, reverse: self.options.reverse };
             let cuts = paths.cut(rows().map(|row| (row, self.thread_label(row))), MOST_NODES);
@@ -202,13 +204,14 @@ impl<'a, 'o> Builder<'a, 'o> {
                 node = self.links.index((node, label));
                 previous.push((label, node));
             }
-            self.own.resize(self.links.values().len(), [0; PARTS]);
-            let own = &mut self.own[node as usize][part_of(row.state)];
-            *own = own.saturating_add(row.period);
             if compares {
-                self.amounts.resize(self.own.len(), Default::default());
-                self.amounts[node as usize][part_of(row.state)].add(Amount::of(row));
+                self.ends[part_of(row.state)].push((node, row));
+                continue;
             }
+            let mut weights = Weights { width: row.period, ..Weights::default() };
+            weights.parts[part_of(row.state)] = row.period;
+            self.own.resize(self.links.values().len(), Weights::default());
+            self.own[node as usize].add(weights);
         }
         let labels = self.labels.values().iter().zip(is_cut_off);
         self.omitted_kinds.extend(labels.filter(|it| it.1).map(|(label, _)| label.kind));
@@ -242,45 +245,18 @@ impl<'a, 'o> Builder<'a, 'o> {
         labels.collect()
     }
 
-    fn scale_base(&mut self) {
-        let total = |part: usize| self.own.iter().map(|own| u128::from(own[part])).sum::<u128>();
-        let (base, now) = (total(BASE).max(1), total(NOW).min(u64::MAX.into()));
-        // Carrying the remainder makes the totals come out equal.
-        let mut remainder = 0;
-        for own in &mut self.own {
-            let scaled = (u128::from(own[BASE]) * now).saturating_add(remainder);
-            (own[BASE], remainder) = ((scaled / base) as u64, scaled % base);
-        }
+    /// Weighs and judges a comparison, and drops the nodes beneath those that are too thin.
+    fn compare(&mut self, judge: &Judge) {
+        let links = std::mem::take(&mut self.links).into_values();
+        let Thinned { links, own, verdicts, least_width, omitted } =
+            change::thin(&links, &self.ends, self.options.normalize, judge);
+        links.into_iter().for_each(|link| _ = self.links.index(link));
+        (self.own, self.verdicts) = (own, verdicts);
+        (self.least_width, self.omitted) = (least_width, omitted);
     }
 
-    fn own_width(&self, node: usize) -> u64 {
-        let parts = self.own[node].into_iter();
-        match self.scheme {
-            // So that what vanished is still drawn.
-            Scheme::Change => parts.max().unwrap_or(0),
-            _ => parts.fold(0, u64::saturating_add),
-        }
-    }
-
-    /// For each node, with all beneath it.
-    fn verdicts(&self, judge: &Judge) -> Vec<Verdict> {
-        let (links, mut amounts) = (self.links.values(), self.amounts.clone());
-        amounts.resize(links.len(), Default::default());
-        for node in (1..links.len()).rev() {
-            for side in [BASE, NOW] {
-                let child = amounts[node][side];
-                amounts[links[node].0 as usize][side].add(child);
-            }
-        }
-        amounts.iter().map(|it| judge.judge(it[BASE], it[NOW], links.len()).verdict).collect()
-    }
-
-    fn finish(self, judge: Option<Judge>) -> Tree<'a> {
-        let verdicts = judge.map(|judge| self.verdicts(&judge)).unwrap_or_default();
-        let links = self.links.values();
-        let mut weights: Vec<Weights> = (0..links.len())
-            .map(|node| Weights { width: self.own_width(node), parts: self.own[node] })
-            .collect();
+    fn finish(self) -> Tree<'a> {
+        let (links, mut weights) = (self.links.values(), self.own.clone());
         for node in (1..links.len()).rev() {
             let child = weights[node];
             weights[links[node].0 as usize].add(child);
@@ -301,15 +277,17 @@ impl<'a, 'o> Builder<'a, 'o> {
         let mut nodes = Vec::with_capacity(links.len());
         let mut pending = vec![(0, 0, 0u64)];
         while let Some((node, depth, start)) = pending.pop() {
-            let (label, own) = (links[node].1, self.own_width(node));
-            let verdict = verdicts.get(node).copied();
+            let (label, own) = (links[node].1, self.own[node].width);
+            let verdict = self.verdicts.get(node).copied();
             nodes.push(Node { label, depth, start, weights: weights[node], own, verdict });
             // A frame's running time is painted at its left, so its own share of that goes there.
-            let indent = if self.scheme == Scheme::Wall { self.own[node][0] } else { 0 };
+            let indent = if self.scheme == Scheme::Wall { self.own[node].parts[0] } else { 0 };
             let (first, mut next_start) = (pending.len(), start.saturating_add(indent));
             let siblings = children[first_child[node]..].iter();
             for &child in siblings.take_while(|&&child| links[child].0 as usize == node) {
-                pending.push((child, depth + 1, next_start));
+                if weights[child].width >= self.least_width {
+                    pending.push((child, depth + 1, next_start));
+                }
                 next_start = next_start.saturating_add(weights[child].width);
             }
             pending[first..].reverse();

@@ -1,5 +1,7 @@
 //! The flame graph's numbers, and its command line. `browser` tests its script.
 
+use std::collections::HashMap;
+
 use dwell_testkit::{Phases, Run, Scratch, assert_within, has_root, workload};
 use serde_json::Value;
 
@@ -141,6 +143,40 @@ fn cutting_thin_frames_early_changes_nothing() {
     let svg = draw("");
     assert!(Graph::parse(&svg).data["omitted"].as_u64().unwrap() > 50_000);
     assert!(svg == draw("DWELL_TEST_CRAMPED=1"));
+}
+
+#[test]
+fn a_huge_comparison_keeps_the_weights_of_the_frames_that_it_loses() {
+    let (mut base, mut now) = (Fixture::new("alpha"), Fixture::new("alpha"));
+    let mut expected: HashMap<String, [u64; 3]> = HashMap::new();
+    for index in 0..2000 {
+        let name = |depth: u64| match depth {
+            1 => format!("f{index}"),
+            _ => format!("f{}", index % 7),
+        };
+        let stack: Vec<_> = (0..100).map(name).collect();
+        let (old, new) = (1 + index % 97, 1 + index % 89);
+        base.sample(CLOCK, MS + index, SERVER, &stack, old);
+        now.sample(CLOCK, MS + index, SERVER, &stack, new);
+        let mut path = String::new();
+        for name in ["server"].into_iter().chain(stack.iter().map(String::as_str)) {
+            path.extend([if path.is_empty() { "" } else { "/" }, name]);
+            let [width, base, now] = expected.entry(path.clone()).or_default();
+            (*width, *base, *now) = (*width + old.max(new), *base + old, *now + new);
+        }
+    }
+    let scratch = now.recording.save();
+    base.recording.write(&scratch.join("base.data"));
+    let graph = Graph::draw(&scratch, "-e cpu-clock --diff base.data");
+    let drawn = &graph.frames[1..];
+    for (path, width, parts) in drawn {
+        assert_eq!([*width, parts[0], parts[1]], expected[path], "{path}");
+    }
+    let thinnest = drawn.iter().map(|frame| frame.1).min().unwrap();
+    let lost = expected.values().filter(|weights| weights[0] < thinnest).count();
+    assert!(lost > 50_000 && drawn.len() > 50_000, "{lost} of {}", expected.len());
+    assert_eq!(graph.data["omitted"], lost);
+    assert_eq!(drawn.len() + lost, expected.len());
 }
 
 #[test]
