@@ -354,6 +354,7 @@ impl Session {
         workers.iter().for_each(|(_, resolver)| self.summary.cuts.add(&resolver.cuts));
         workers.into_par_iter().for_each(|(mut counter, _)| tables.collect(&mut counter));
         let mut profile = tables.finish(&frames, &self.options.filter.places);
+        self.options.discard(frames);
         let totals = totals.iter().flatten().zip(&self.summary.open_waits);
         for (event, (stored, open)) in profile.events.iter_mut().zip(totals) {
             event.unfiltered_samples = stored.samples.saturating_add(open.samples);

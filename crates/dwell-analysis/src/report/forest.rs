@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 use zerocopy::IntoBytes;
 
 use super::table::{Credits, Item, NONE};
@@ -36,7 +36,8 @@ struct Side {
     /// For each entry by its number, in LEB128: how far on each of its bundles is from the one
     /// before, and for a deep one the steps before the entry.
     members: Vec<Vec<u8>>,
-    /// Of the nodes in each whole stride of a deep stack, by its place in the chain.
+    /// For each whole stride of a deep stack, by its place in the chain: the sum of the hashes of
+    /// the strides up to there. So the difference of two stands for the strides between them.
     digests: Vec<u64>,
 }
 
@@ -48,11 +49,12 @@ impl Table<'_> {
 
     fn forest(&self) -> &Forest {
         self.forest.get_or_init(|| {
+            let nodes = self.stacks.nodes();
             let hash = |shown: &mut Vec<u32>, (index, item): (usize, &Item)| {
                 shown.clear();
                 for &site in &self.stacks.chain[self.stacks.span(self.row(item).stack)] {
                     let site = site as usize;
-                    shown.extend([self.stacks.nodes[site].0, self.place_of_site[site]]);
+                    shown.extend([nodes[site].0, self.place_of_site[site]]);
                 }
                 shown.extend([item.context, self.sampled_place(self.row(item))]);
                 (xxh3_128(shown.as_bytes()).to_ne_bytes(), index as u32)
@@ -85,7 +87,7 @@ impl Table<'_> {
             // For each place: its entry in the latest context, and its step in the latest stack.
             let mut entries = vec![(NONE, 0); self.place_count()];
             let mut steps = vec![(NONE, 0); self.place_count()];
-            let mut credits = Credits::new(self);
+            let (mut credits, nodes) = (Credits::new(self), self.stacks.nodes());
             for (number, Bundle { first, .. }) in (0..).zip(&forest.bundles) {
                 let span = self.stacks.span(self.row(first).stack);
                 let site = |step| self.stacks.chain[order.index(&span, step)] as usize;
@@ -94,11 +96,13 @@ impl Table<'_> {
                     if let Some(found) = steps.get_mut(self.place_of_site[site(step)] as usize) {
                         *found = (number, step as u32);
                     }
-                    if step % STRIDE == 0 && step + STRIDE <= span.len() {
-                        let nodes: [u32; STRIDE] =
-                            std::array::from_fn(|more| self.stacks.nodes[site(step + more)].0);
-                        digests[(span.start + step) / STRIDE] = xxh3_64(nodes.as_bytes());
-                    }
+                }
+                let mut sum = 0u64;
+                for stride in 0..if is_deep { span.len() / STRIDE } else { 0 } {
+                    let shown: [u32; STRIDE] =
+                        std::array::from_fn(|step| nodes[site(stride * STRIDE + step)].0);
+                    sum = sum.wrapping_add(xxh3_64_with_seed(shown.as_bytes(), stride as u64));
+                    digests[span.start / STRIDE + stride] = sum;
                 }
                 credits.visit(first, |place| {
                     let (context, entry) = &mut entries[place as usize];

@@ -1,6 +1,7 @@
 //! A profile's stacks with their inlined calls spelled out.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use hashbrown::HashMap;
 
@@ -75,8 +76,8 @@ pub struct Stacks<'a> {
     pub(super) chain: Cow<'a, [u32]>,
     chain_ends: Cow<'a, [usize]>,
     key: NodeKey,
-    /// For each site. A node goes by the number of its first site.
-    pub(super) nodes: Vec<NodeId>,
+    /// Only call trees need them.
+    nodes: OnceLock<Vec<NodeId>>,
 }
 
 impl<'a> Stacks<'a> {
@@ -115,17 +116,24 @@ impl<'a> Stacks<'a> {
             (chain, chain_ends) = (spelled.into(), ends.into());
         }
 
-        let mut known = HashMap::new();
-        let nodes = (0..).zip(&sites).map(|(number, site)| {
-            let (line, address) = match key {
-                NodeKey::Function => (None, None),
-                NodeKey::Line => (site.line, None),
-                NodeKey::Address => (None, Some(site.frame.offset)),
-            };
-            *known.entry((site.function(), line, address)).or_insert(NodeId(number))
-        });
-        let nodes = nodes.collect();
-        Self { profile, sites, sampled, chain, chain_ends, key, nodes }
+        Self { profile, sites, sampled, chain, chain_ends, key, nodes: OnceLock::new() }
+    }
+
+    /// For each site. A node goes by the number of its first site.
+    #[inline]
+    pub(super) fn nodes(&self) -> &[NodeId] {
+        self.nodes.get_or_init(|| {
+            let mut known = HashMap::new();
+            let nodes = (0..).zip(&self.sites).map(|(number, site)| {
+                let (line, address) = match self.key {
+                    NodeKey::Function => (None, None),
+                    NodeKey::Line => (site.line, None),
+                    NodeKey::Address => (None, Some(site.frame.offset)),
+                };
+                *known.entry((site.function(), line, address)).or_insert(NodeId(number))
+            });
+            nodes.collect()
+        })
     }
 
     pub fn profile(&self) -> &'a Profile {

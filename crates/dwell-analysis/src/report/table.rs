@@ -183,10 +183,18 @@ impl<'a> Table<'a> {
     }
 
     fn number_places(&mut self, keep: &dyn Fn(&Site) -> bool) {
-        let mut numbers = Numbering::new();
-        for (index, site) in self.stacks.sites.iter().enumerate() {
-            let cells = self.keys.iter().filter_map(|key| key.of_site(site));
-            let place = if keep(site) { numbers.number(cells) } else { NONE };
+        // Neighbouring sites are mostly of one function, and only the first needs a look-up.
+        let (sites, keys) = (&self.stacks.sites, &self.keys);
+        let cells = |index: usize| keys.iter().filter_map(move |key| key.of_site(&sites[index]));
+        let is_like_last = |index: usize| index > 0 && cells(index).eq(cells(index - 1));
+        let repeats: Vec<bool> = (0..sites.len()).into_par_iter().map(is_like_last).collect();
+        let (mut numbers, mut place) = (Numbering::new(), NONE);
+        for (index, site) in sites.iter().enumerate() {
+            if !keep(site) {
+                place = NONE;
+            } else if place == NONE || !repeats[index] {
+                place = numbers.number(cells(index));
+            }
             if place as usize == self.place_sites.len() {
                 self.place_sites.push(index as u32);
             }

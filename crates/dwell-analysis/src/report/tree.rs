@@ -186,7 +186,7 @@ impl Table<'_> {
 
     #[inline]
     fn node_at(&self, path: &Path, order: Order, step: usize) -> NodeId {
-        self.stacks.nodes[self.stacks.chain[path.index(order, step)] as usize]
+        self.stacks.nodes()[self.stacks.chain[path.index(order, step)] as usize]
     }
 
     /// The branch of `paths`, which share their first node.
@@ -224,13 +224,20 @@ impl Table<'_> {
         if reach < DEEP {
             return 1..1;
         }
-        let [(ours, start), (theirs, their_start)] = [one, other].map(|path| {
+        let [(ours, passed), (theirs, they_passed)] = [one, other].map(|path| {
             let passed = self.stacks.span(self.bundle_row(path.bundle).stack).len() - path.len();
-            let digests = &self.digests(path.bundle, order)[passed.div_ceil(STRIDE)..];
-            (digests, passed.next_multiple_of(STRIDE) - passed)
+            (self.digests(path.bundle, order), passed)
         });
-        let strides = if start == their_start { (reach - start) / STRIDE } else { 0 };
-        let alike = ours[..strides].iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs);
-        start..start + alike.count() * STRIDE
+        if passed != they_passed {
+            return 1..1;
+        }
+        let (first, last) = (passed / STRIDE, (passed + reach) / STRIDE - 1);
+        let gap = |stride: usize| ours[stride].wrapping_sub(theirs[stride]);
+        let steps_through = |stride: usize| (stride + 1) * STRIDE - passed;
+        match gap(last) {
+            0 => 1..steps_through(last),
+            whole if whole == gap(first) => steps_through(first)..steps_through(last),
+            _ => 1..1,
+        }
     }
 }

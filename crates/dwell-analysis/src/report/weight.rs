@@ -18,10 +18,9 @@ pub struct Weight {
 impl Weight {
     #[inline]
     pub(super) fn of(profile: &Profile, row: &Row) -> Self {
-        let mut times = [0; 3];
-        if let Some(kind) = profile.events[row.event].time {
-            times[kind as usize] = row.period;
-        }
+        // A store at a varying index would stall the loads that add the times up.
+        let kind = profile.events[row.event].time.map(|kind| kind as usize);
+        let times = std::array::from_fn(|index| if kind == Some(index) { row.period } else { 0 });
         Self { samples: row.samples, period: row.period, times }
     }
 

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use dwell_analysis::report::{Entry, Nanoseconds, SortKey, Table, Weight};
 use dwell_format::offcpu::TimeKind;
 use dwell_format::text::without_formula;
+use rayon::prelude::*;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// A value wider than this sticks out of its column, instead of widening every row.
@@ -134,8 +135,8 @@ impl Grid {
             Column::Samples | Column::Period => 12,
             Column::TotalTime | Column::Time(_) | Column::OwnTime => 10,
             Column::Key(key) => {
-                let widths = entries.iter().map(|entry| table.cell(entry, key).to_string().width());
-                widths.fold(title.len(), usize::max).min(WIDEST_COLUMN)
+                let widths = entries.par_iter().map(|it| table.cell(it, key).to_string().width());
+                widths.reduce(|| 0, usize::max).max(title.len()).min(WIDEST_COLUMN)
             }
         };
         let (columns, titles) = titled.iter().copied().unzip();

@@ -79,9 +79,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         !is_path && chosen.iter().all(|event| event.attr.kind == kind::TRACEPOINT);
     let trace = keys.contains(&SortKey::Trace) || keys.is_empty() && only_tracepoints;
     let detail = Detail { callers, cpu: keys.contains(&SortKey::Cpu), trace };
-    let profile = one_view::profile(&args.view, &mut session, detail)?;
+    // The process ends with the report, and frees it faster than one thread could.
+    let profile = &*Box::leak(Box::new(one_view::profile(&args.view, &mut session, detail)?));
 
-    args.view.warn_of_unmatched(&profile);
+    args.view.warn_of_unmatched(profile);
     let keep_site = &|site: &Site| passes(&args, &places, site);
     // The full form and the brief one, each made when it is first shown.
     let (profiles, stacks, reports): ([OnceCell<_>; 2], [OnceCell<_>; 2], [OnceCell<_>; 2]) =
@@ -89,8 +90,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let form = |is_brief: bool| {
         let (at, shape) = (usize::from(is_brief), Shape { is_brief, ..args.view.shape() });
         let shaped = || match shape.is_plain() {
-            true => &profile,
-            false => profiles[at].get_or_init(|| shape.apply(&profile)),
+            true => profile,
+            false => profiles[at].get_or_init(|| shape.apply(profile)),
         };
         let stacks = stacks[at].get_or_init(|| Stacks::new(shaped(), graph.key));
         let (args, fixed_keys) = (&args, fixed_keys.clone());
@@ -104,13 +105,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         })
     };
     let report = form(args.view.brief);
-    views.retain(|view| has_samples(&profile, view));
+    views.retain(|view| has_samples(profile, view));
     let is_narrowed = session.options().filter.times != Times::All;
     if views.is_empty() && !is_path && (is_narrowed || session.summary().sample_count() > 0) {
         crate::notice("no samples match --event, --cpu and --time; --stats counts each event's");
     }
     let outcome = if browses && !views.is_empty() {
-        browse(report, Aids::new(&session, &profile, &form), views, &session, &header)
+        browse(report, Aids::new(&session, profile, &form), views, &session, &header)
     } else {
         print(|out| {
             out.write_all(printed_header.as_bytes())?;

@@ -20,7 +20,8 @@ const LONGEST_NAME: usize = 160;
 const POOLED: i32 = i32::MIN;
 
 /// Entries whose text is made side by side and held in memory at once.
-const BATCH: usize = 64;
+const TREES_AT_ONCE: usize = 64;
+const ROWS_AT_ONCE: usize = 8192;
 
 pub fn write(report: &Report, views: &[View], lost: u64, out: &mut impl Write) -> io::Result<()> {
     if !report.args.quiet {
@@ -95,10 +96,11 @@ fn write_view(report: &Report, view: &View, out: &mut impl Write) -> io::Result<
         }
         text
     };
-    if plan.graph.style != Style::None {
+    let has_trees = plan.graph.style != Style::None;
+    if has_trees {
         table.prepare_trees(plan.order);
     }
-    for batch in entries.chunks(BATCH) {
+    for batch in entries.chunks(if has_trees { TREES_AT_ONCE } else { ROWS_AT_ONCE }) {
         for text in batch.par_iter().map(text_of).collect::<Vec<_>>() {
             out.write_all(text.as_bytes())?;
         }
