@@ -6,6 +6,7 @@ use dwell_format::{Attr, Sample};
 use dwell_symbols::{End, Machine, Place, Registers, Step, Unwinder, Visit};
 
 use crate::Space;
+use crate::space::Nearby;
 
 const ABI_64: u64 = 2;
 
@@ -94,6 +95,7 @@ impl<M: Memory> StackCopy<M> {
             Some(registers) if self.is_between_programs(registers, space) => return None,
             Some(registers) => {
                 let word_at = |address| self.memory.word(address);
+                let space = &Nearby(space, None.into());
                 match (unwinder.unwind_guided(registers, word_at, space, guide, chain), self.filled)
                 {
                     (End::Complete, _) => return None,

@@ -1,5 +1,6 @@
 //! An address space: cheap to snapshot, and cheap to change while snapshots are held.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use dwell_symbols::{AddressSpace, Binary};
@@ -18,6 +19,13 @@ pub struct Map {
     pub image: Arc<Image>,
     /// The record that made it, with its protection and flags. Kept only while recording.
     pub(crate) origin: Option<Arc<Mapping>>,
+}
+
+impl Map {
+    #[inline]
+    fn place(&self, address: u64) -> Option<(&Arc<Binary>, u64)> {
+        Some((self.image.binary()?, address.wrapping_sub(self.bias)))
+    }
 }
 
 /// Sorted, disjoint, and never empty.
@@ -119,8 +127,20 @@ fn split<T>(children: Vec<T>, node: impl Fn(Arc<[T]>) -> (u64, Node)) -> Vec<(u6
 impl AddressSpace for Space {
     #[inline]
     fn find(&self, address: u64) -> Option<(&Arc<Binary>, u64)> {
-        let map = self.map_at(address)?;
-        Some((map.image.binary()?, address.wrapping_sub(map.bias)))
+        self.map_at(address)?.place(address)
+    }
+}
+
+/// A space that tries the map of the last address first, as a caller is mostly in its callee's.
+pub(crate) struct Nearby<'a>(pub &'a Space, pub Cell<Option<&'a Map>>);
+
+impl AddressSpace for Nearby<'_> {
+    #[inline]
+    fn find(&self, address: u64) -> Option<(&Arc<Binary>, u64)> {
+        let last = self.1.get().filter(|map| (map.start..map.end).contains(&address));
+        let map = last.or_else(|| self.0.map_at(address))?;
+        self.1.set(Some(map));
+        map.place(address)
     }
 }
 

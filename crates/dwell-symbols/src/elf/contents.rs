@@ -5,7 +5,9 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use crate::root::{Root, open_regular};
 
@@ -29,10 +31,45 @@ impl Identity {
     }
 }
 
+/// The descriptor of one of the few files that are read often. An unwinder reads code by the page,
+/// and opening costs five times as much as that.
+#[derive(Default)]
+pub(crate) struct Held {
+    opens: AtomicUsize,
+    file: OnceLock<Arc<File>>,
+}
+
+static HELD_FILES: AtomicUsize = AtomicUsize::new(0);
+
+impl Held {
+    const MOST: usize = 8;
+    const OFTEN: usize = 100;
+
+    fn open(&self, path: &Path) -> io::Result<Arc<File>> {
+        if let Some(file) = self.file.get() {
+            return Ok(file.clone());
+        }
+        let file = Arc::new(open_regular(path)?);
+        let one_more = |count| (count < Self::MOST).then_some(count + 1);
+        if self.opens.fetch_add(1, Relaxed) == Self::OFTEN
+            && HELD_FILES.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+        {
+            self.file.get_or_init(|| file.clone());
+        }
+        Ok(file)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        HELD_FILES.fetch_sub(self.file.get().is_some().into(), Relaxed);
+    }
+}
+
 pub(crate) enum Contents {
-    /// Opened again for each read, so that thousands of binaries hold no descriptors.
-    Named(PathBuf, Identity),
-    /// Likewise, by its path under a root.
+    /// Mostly opened again for each read, so that thousands of binaries hold few descriptors.
+    Named(PathBuf, Identity, Held),
+    /// Always opened again, by its path under a root.
     Rooted(Arc<Root>, PathBuf, Identity),
     Open(File, Identity),
     /// The first bytes of a file that is only appended to.
@@ -42,7 +79,7 @@ pub(crate) enum Contents {
 
 impl Contents {
     pub fn named(path: &Path, file: &File) -> io::Result<Self> {
-        Ok(Self::Named(path.to_owned(), Identity::of(&file.metadata()?)))
+        Ok(Self::Named(path.to_owned(), Identity::of(&file.metadata()?), Held::default()))
     }
 
     pub fn open(file: File) -> io::Result<Self> {
@@ -64,9 +101,9 @@ impl Contents {
 
     pub fn length(&self) -> u64 {
         match self {
-            Self::Named(_, identity) | Self::Rooted(_, _, identity) | Self::Open(_, identity) => {
-                identity.length
-            }
+            Self::Named(_, identity, _)
+            | Self::Rooted(_, _, identity)
+            | Self::Open(_, identity) => identity.length,
             Self::Growing(_, length) => *length,
             Self::Memory(bytes) => bytes.len() as u64,
         }
@@ -81,8 +118,8 @@ impl Contents {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         match self {
-            Self::Named(path, identity) => {
-                read_same(&open_regular(path)?, identity, offset, buffer)
+            Self::Named(path, identity, held) => {
+                read_same(&*held.open(path)?, identity, offset, buffer)
             }
             Self::Rooted(root, path, identity) => {
                 read_same(&root.open(path)?, identity, offset, buffer)
@@ -256,6 +293,24 @@ mod tests {
     use dwell_testkit::{Run, Scratch, has_tool};
 
     use super::*;
+
+    #[test]
+    fn few_files_stay_open_and_those_still_notice_a_change() {
+        let scratch = Scratch::new();
+        let read_often = |number: usize| {
+            let path = scratch.join(number.to_string());
+            std::fs::write(&path, "abc").unwrap();
+            let contents = Contents::named(&path, &File::open(&path).unwrap()).unwrap();
+            (0..2 * Held::OFTEN).for_each(|_| assert_eq!(contents.read(1, 2).unwrap(), b"bc"));
+            std::fs::write(&path, "a").unwrap();
+            assert!(contents.read(0, 1).unwrap_err().to_string().contains("shrank"));
+            contents
+        };
+        let is_held =
+            |it: &&Contents| matches!(it, Contents::Named(.., held) if held.file.get().is_some());
+        let all: Vec<_> = (0..3 * Held::MOST).map(read_often).collect();
+        assert!(all.iter().filter(is_held).count() <= Held::MOST);
+    }
 
     #[test]
     fn what_inflates_too_far_is_refused() {
