@@ -6,6 +6,7 @@ mod corpus;
 mod damage;
 mod fields;
 mod filters;
+mod memory;
 mod order;
 mod spans;
 mod versions;
