@@ -5,7 +5,7 @@ import shlex
 import statistics
 from pathlib import Path
 
-from .harness import HERE, MB, REPEATS, Bench, Cost, elapsed, medians
+from .harness import HERE, REPEATS, Bench, elapsed, medians
 from .reading import CHILDREN, FLAT, SCRIPT
 from .repeat import write_repeated
 
@@ -17,14 +17,19 @@ def title(name: str, command: str) -> str:
     return f"{name}, {re.sub(r' --stdio| --no-inline| -g none', '', command)}"
 
 
-def serial_share(bench: Bench, command: str) -> float:
+def serial_share(bench: Bench, command: str, runs: int = REPEATS) -> float:
     """Of the CPU time: what is done under a lock, or by the main thread alone."""
     shares = []
-    for _ in range(REPEATS):
+    for _ in range(runs):
         said = bench.run(f"DWELL_TEST_SERIAL=1 dwell {command} --jobs 2 2>&1 > /dev/null")
         alone, whole = re.findall(r"serial: (\d+) of (\d+) ns", said)[0]
         shares.append(int(alone) / int(whole))
     return statistics.median(shares)
+
+
+def speed_ups(share: float) -> str:
+    few, many = (1 / (share + (1 - share) / cores) for cores in (16, 64))
+    return f"{share:.1%}: {few:.1f}x on 16 cores, {many:.1f}x on 64"
 
 
 def serial(bench: Bench) -> None:
@@ -37,9 +42,7 @@ def serial(bench: Bench) -> None:
             ("  indexed", indexed, 0.02),
         ):
             share = serial_share(bench, f"{command} -i {file}")
-            few, many = (1 / (share + (1 - share) / cores) for cores in (16, 64))
-            measured = f"{share:.1%}: {few:.1f}x on 16 cores, {many:.1f}x on 64"
-            bench.judge(what, measured, f"< {limit:.0%}", share < limit)
+            bench.judge(what, speed_ups(share), f"< {limit:.0%}", share < limit)
     bench.run("rm ./*.indexed")
 
 
@@ -85,12 +88,18 @@ def shapes(bench: Bench) -> None:
     bench.memory(
         "distinct stacks, flamegraph", bench.cost(f"dwell flamegraph -o - -i {distinct}"), 600
     )
-    small, large = (convert(bench, "firefox", file).seconds for file in (tenth, distinct))
-    judge_growth(bench, "ten times the stacks, to Firefox", small, large, 12)
+    compared = bench.cost(f"dwell flamegraph -o - -i {distinct} --diff {distinct}")
+    bench.memory("the same with --diff", compared, 3 * 600)
+    judge_export(bench, "firefox", tenth, distinct)
 
 
-def convert(bench: Bench, kind: str, file: str, flags: str = "") -> Cost:
-    return bench.cost(f"dwell data convert --no-inline --to-{kind} - -i {file} {flags}")
+def judge_export(bench: Bench, kind: str, tenth: str, whole: str) -> None:
+    command = f"data convert --no-inline --to-{kind} - -i"
+    small, large = (bench.cost(f"dwell {command} {file}") for file in (tenth, whole))
+    judge_growth(bench, f"ten times the input, to {kind}", small.seconds, large.seconds, 12)
+    share = serial_share(bench, f"{command} {whole}", 1)
+    measured = f"{speed_ups(share)}; {large.megabytes:.0f} MB"
+    bench.judge("  serial share", measured, "< 20%", share < 0.2)
 
 
 def large(bench: Bench) -> None:
@@ -98,16 +107,15 @@ def large(bench: Bench) -> None:
     file = Path("large.data")
     write_repeated(Path(bench.recording("fp")), file, 10)
     bench.run(f"sync {file}")
-    once, tenfold = (convert(bench, "parquet", name).seconds for name in ("fp.data", str(file)))
-    judge_growth(bench, "ten times the samples, to Parquet", once, tenfold, 12)
-    alone = convert(bench, "parquet", "fp.data", "--jobs 1").seconds
-    bench.faster("to Parquet, all jobs", once, alone, 1.5, "one job")
+    judge_export(bench, "parquet", "fp.data", str(file))
 
+    # This limit leaves the page cache out. A test in the guest has a cgroup's, which counts it.
+    report = f"prlimit --data={file.stat().st_size // 3} dwell {FLAT}"
     evict = f"dd if={file} iflag=nocache count=0 status=none"
-    disk, ours = (bench.cost(f"{job} {file}", before=evict) for job in ("cat", f"dwell {FLAT} -i"))
-    warm = bench.cost(f"dwell {FLAT} --input {file}")
+    disk, ours = (bench.cost(f"{job} {file}", before=evict) for job in ("cat", f"{report} -i"))
+    warm = bench.cost(f"{report} --input {file}")
     floor = max(disk.seconds, warm.seconds)
     measured = f"{ours.seconds:.2f} s, cat {disk.seconds:.2f} s, from memory {warm.seconds:.2f} s"
     bench.judge("report from the disk", measured, "<= 1.5x both", ours.seconds <= 1.5 * floor)
-    bench.memory("report from the disk", ours, int(file.stat().st_size / 3 / MB))
+    bench.memory("report from the disk", ours, 200)
     file.unlink()
