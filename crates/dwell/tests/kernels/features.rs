@@ -48,7 +48,7 @@ static BOOT: LazyLock<Option<Boot>> = LazyLock::new(|| {
     guest.program(arch().workload("waits", &[])).program("bpftool");
     // The clock follows the instructions. By the host's clock, a busy host would swallow samples.
     // With that clock, QEMU 7.2 can hang while the kernel starts a second CPU.
-    guest.emulate("-icount shift=2 -smp 1");
+    guest.emulate("-icount shift=0 -smp 1");
     add_python(&mut guest);
     for (name, script) in STEPS {
         guest.step(name, script);
@@ -132,7 +132,9 @@ fn all_seven_waits_are_named() {
     let waits = Phases::parse(&boot.succeeded("waits").stdout).waiting;
     assert_eq!(waits.len(), 7);
     for (name, truth) in waits {
-        assert_about(&name, period_under(&samples, "offcpu-time", &name), truth);
+        let measured = period_under(&samples, "offcpu-time", &name);
+        println!("{name}: {} ms, by its own clock {} ms", measured / 1_000_000, truth / 1_000_000);
+        assert_about(&name, measured, truth);
     }
     let mut deep = samples.iter().filter(|sample| sample.is("offcpu-time"));
     let deep = deep.find(|sample| sample.is_under("deep_sleep")).expect("deep_sleep").symbols();
