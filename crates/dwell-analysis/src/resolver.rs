@@ -17,6 +17,7 @@ use dwell_tasks::{Cut, Space, StackCopy};
 /// Over all workers. A cache is emptied when it has its share, which only costs look-ups.
 pub(crate) const CACHED_FRAMES: usize = 7 << 16;
 const DEPTHS: usize = 256;
+const WARMED_LINES: usize = 128;
 const GUEST_MARKERS: [u64; 3] = [-2048i64 as u64, -2176i64 as u64, -2560i64 as u64];
 
 /// A sample's frames, sampled frame first.
@@ -203,6 +204,9 @@ impl<'a> Resolver<'a> {
     }
 
     fn unwind(&mut self, view: &SampleView<'_>) {
+        // The copy has left the cache since it was read, and a walk would wait for each line in turn.
+        let lines = view.sample.user_stack.iter().step_by(64).take(WARMED_LINES);
+        std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
         let copy = StackCopy::of_sample(&view.sample, &view.layout.attr, self.processor);
         let flaw = match copy.unwind(&mut self.unwinder, &view.thread.space, &mut self.unwound) {
             None if self.unwinder.has_guessed() => Flaw::Guessed,

@@ -49,6 +49,7 @@ pub(super) struct Samples {
     pub block: Arc<Block>,
     pub list: Vec<Plain>,
     pub sources: Vec<Source>,
+    /// What each counts for in a batch: its size, but less for stack copies, which give little output.
     pub mean_size: usize,
 }
 
@@ -167,6 +168,7 @@ impl Scanner {
         legs.push(leg);
         list.sort_by_key(|sample| sample.time);
         let mean_size = bytes.checked_div(list.len()).unwrap_or(1);
+        let mean_size = mean_size.min(1024 + mean_size / 4);
         Scan { samples: Samples { block, list, sources, mean_size }, entries, legs, outcome }
     }
 
