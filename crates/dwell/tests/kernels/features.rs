@@ -54,9 +54,10 @@ static BOOT: LazyLock<Option<Boot>> = LazyLock::new(|| {
         guest.step(name, script);
     }
     if arch() == Arch::Aarch64 {
+        // The crowd comes last, since the kernel frees a BPF array's counters only a moment later.
         let script = format!(
-            "dwell stat -x, -o crowded.csv -e {NINE_EVENTS} -b busy_prog -- sh run
-             dwell stat -x, -o shared.csv --bpf-counters -e cycles -- sh run"
+            "dwell stat -x, -o shared.csv --bpf-counters -e cycles -- sh run
+             dwell stat -x, -o crowded.csv -e {NINE_EVENTS} -b busy_prog -- sh run"
         );
         guest.step("hardware", &script);
     }
