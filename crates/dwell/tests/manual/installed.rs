@@ -35,6 +35,8 @@ fn the_main_job_runs_with_nothing_else_on_the_path() {
 #[test]
 fn the_main_job_runs_in_a_bare_guest() {
     let Some(mut guest) = Guest::new() else { return };
+    // For its libraries, which a static dwell does not bring.
+    guest.program(workload("waits"));
     let boot = guest.copy(workload("waits"), "waits").step("job", MAIN_JOB).boot();
     assert_main_job_done(&boot.succeeded("job").stdout, &boot.work);
 }
