@@ -92,8 +92,7 @@ pub fn elf(bytes: &[u8]) {
             let registers = Registers::minimal(machine, offset, 0x1000, 0x1040);
             let stack = &bytes[..bytes.len().min(512)];
             unwinder.unwind(&registers, stack, &space, &mut Vec::new());
-            let runs = unwinder.simple_rules(&space.0, offset..offset + 16, machine);
-            unwinder.landings(&space.0, offset, &runs, machine);
+            unwinder.simple_rules(&space.0, offset..offset + 16, machine);
         }
     }
 }

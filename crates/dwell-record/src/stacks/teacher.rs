@@ -177,8 +177,8 @@ fn is_jit(space: &Space, address: u64) -> bool {
 pub fn chunk_of(binary: &Binary, index: u32, unwinder: &mut Unwinder) -> Chunk {
     let start = u64::from(index) * CHUNK_BYTES;
     let Some(host) = Machine::HOST else { return Chunk::new([]) };
-    let runs = unwinder.simple_rules(binary, start..start + CHUNK_BYTES, host);
-    let returns = unwinder.landings(binary, start, &runs, host).into_iter().map(kernel_return);
+    let (runs, landings) = unwinder.simple_rules(binary, start..start + CHUNK_BYTES, host);
+    let returns = landings.into_iter().map(kernel_return);
     let runs = runs
         .iter()
         .map(|&(length, rule, basis)| (length, kernel_rule(rule), basis == Basis::Guess));

@@ -119,22 +119,11 @@ impl Unwinder {
             let word = stack.get(address.wrapping_sub(start) as usize..)?.first_chunk()?;
             Some(u64::from_le_bytes(*word))
         };
-        self.unwind_memory(registers, word_at, space, chain)
-    }
-
-    /// The same for memory that may be in pieces, and so is read by the word.
-    #[inline]
-    pub fn unwind_memory(
-        &mut self,
-        registers: &Registers,
-        word_at: impl Fn(u64) -> Option<u64>,
-        space: &impl AddressSpace,
-        chain: &mut Vec<u64>,
-    ) -> End {
         self.unwind_guided(registers, word_at, space, |_| Step::Native, chain)
     }
 
-    /// The same with a guide that sees each frame, and may know better than the tables.
+    /// The same for memory that may be in pieces, and so is read by the word. The guide sees each
+    /// frame, and may know better than the tables.
     #[inline]
     pub fn unwind_guided(
         &mut self,
@@ -155,24 +144,16 @@ impl Unwinder {
     }
 
     /// The rules for a range of a binary's offsets, each with the number of bytes that it holds for.
+    /// Also gives, for each byte, what a return address just after it would be.
     pub fn simple_rules(
         &mut self,
         binary: &Binary,
         offsets: Range<u64>,
         machine: Machine,
-    ) -> Vec<(u64, SimpleRule, Basis)> {
-        self.finder.runs(binary, offsets, machine)
-    }
-
-    /// For each byte of the runs from `offset` on, what a return address just after it would be.
-    pub fn landings(
-        &mut self,
-        binary: &Binary,
-        offset: u64,
-        runs: &[(u64, SimpleRule, Basis)],
-        machine: Machine,
-    ) -> Vec<Landing> {
-        self.finder.landings(binary, offset, runs, machine)
+    ) -> (Vec<(u64, SimpleRule, Basis)>, Vec<Landing>) {
+        let runs = self.finder.runs(binary, offsets.clone(), machine);
+        let landings = self.finder.landings(binary, offsets.start, &runs, machine);
+        (runs, landings)
     }
 
     #[inline]

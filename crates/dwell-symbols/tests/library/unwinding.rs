@@ -83,7 +83,7 @@ impl Snapshot {
         unwinder.unwind(&self.registers, &self.stack, self, &mut chain);
         let rules = chain.iter().enumerate().map(|(depth, address)| {
             let (binary, offset) = self.find(address - u64::from(depth > 0)).unwrap();
-            unwinder.simple_rules(binary, offset..offset + 1, Machine::X86_64)[0].1
+            unwinder.simple_rules(binary, offset..offset + 1, Machine::X86_64).0[0].1
         });
         rules.collect()
     }
