@@ -56,6 +56,37 @@ const OPERATIONS: &[&[&str]] = &[
 ];
 const RESULTS: &[&[&str]] = &[&["refs", "Reference", "ops", "access"], &["misses", "miss"]];
 
+/// The events of Arm's architecture that generic ones stand for, the better one first.
+const ON_ARM: &[(&str, &str)] = &[
+    ("cycles", "cpu_cycles"),
+    ("instructions", "inst_retired"),
+    ("cache-references", "l1d_cache"),
+    ("cache-misses", "l1d_cache_refill"),
+    ("branches", "br_retired"),
+    ("branches", "pc_write_retired"),
+    ("branch-misses", "br_mis_pred"),
+    ("bus-cycles", "bus_cycles"),
+    ("stalled-cycles-frontend", "stall_frontend"),
+    ("stalled-cycles-backend", "stall_backend"),
+    ("L1-dcache-loads", "l1d_cache"),
+    ("L1-dcache-load-misses", "l1d_cache_refill"),
+    ("L1-icache-loads", "l1i_cache"),
+    ("L1-icache-load-misses", "l1i_cache_refill"),
+    ("LLC-loads", "ll_cache_rd"),
+    ("LLC-load-misses", "ll_cache_miss_rd"),
+    ("dTLB-loads", "l1d_tlb"),
+    ("dTLB-load-misses", "l1d_tlb_refill"),
+    ("iTLB-loads", "l1i_tlb"),
+    ("iTLB-load-misses", "l1i_tlb_refill"),
+    ("branch-loads", "br_pred"),
+    ("branch-load-misses", "br_mis_pred"),
+];
+
+/// The names under which an Arm PMU may list a generic event.
+pub fn on_arm(kind: u32, config: u64) -> impl Iterator<Item = &'static str> {
+    ON_ARM.iter().filter(move |(name, _)| look_up(name) == Some((kind, config))).map(|it| it.1)
+}
+
 /// The attr type and config of a hardware, software or cache event.
 pub fn look_up(name: &str) -> Option<(u32, u64)> {
     let position = |table: &[&[&str]]| table.iter().position(|names| names.contains(&name));

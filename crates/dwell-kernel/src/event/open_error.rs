@@ -44,6 +44,15 @@ impl OpenError {
         if matches!(errno, ENOENT | libc::EBADF) && is_cgroup_at_fault(attr, place) {
             return Self::new(errno, NO_CONTROLLER.to_owned(), false);
         }
+        if errno == EINVAL
+            && let Some(clock) = clock_at_fault(attr, place)
+        {
+            let reason = format!(
+                "it cannot be stamped with the {clock} clock, which only software events can \
+                 read: use -k monotonic or -k monotonic_raw"
+            );
+            return Self::new(errno, reason, false);
+        }
         let unsupported = matches!(errno, ENOENT | EOPNOTSUPP | ENODEV | ENXIO | EINVAL | ENOSYS);
         let reason = reason(errno, attr, place).unwrap_or_else(|| error.to_string());
         Self::new(errno, reason, unsupported)
@@ -71,6 +80,19 @@ fn is_cgroup_at_fault(attr: &Attr, place: Place) -> bool {
     let Place::Cgroup { cpu, .. } = place else { return false };
     let stopped = Attr { flags: attr.flags | flag::DISABLED, ..attr.clone() };
     EventFd::open(&stopped, Place::Cpu(cpu), None).is_ok()
+}
+
+/// An event that may fire in a non-maskable interrupt needs a clock that takes no lock.
+fn clock_at_fault(attr: &Attr, place: Place) -> Option<&'static str> {
+    let name = match attr.clockid {
+        _ if !attr.has_flag(flag::USE_CLOCKID) || attr.kind == kind::SOFTWARE => return None,
+        libc::CLOCK_REALTIME => "realtime",
+        libc::CLOCK_BOOTTIME => "boottime",
+        libc::CLOCK_TAI => "tai",
+        _ => return None,
+    };
+    let (flags, clockid) = (attr.flags | flag::DISABLED, libc::CLOCK_MONOTONIC);
+    EventFd::open(&Attr { flags, clockid, ..attr.clone() }, place, None).is_ok().then_some(name)
 }
 
 /// What to tell the user once an event has fallen back to user space.

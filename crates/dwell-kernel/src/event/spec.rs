@@ -50,6 +50,11 @@ pub struct EventSpec {
     pub grouping: Grouping,
     /// The only CPUs on which the PMU opens it, for hybrid and uncore PMUs.
     pub cpus: Option<Vec<u32>>,
+    /// It was named through the PMU of the cores, or of one kind of them.
+    pub is_of_cores: bool,
+    /// For a generic event that names its PMU, that PMU's own type and config for it. Before
+    /// Linux 6.6, Arm's PMUs take only these.
+    pub own_code: Option<(u32, u64)>,
     /// The PMU belongs to a package or a device, and cannot follow a thread.
     pub uncore: bool,
     pub filter: Option<String>,
@@ -117,10 +122,18 @@ impl EventSpec {
         observe: &mut dyn FnMut(OpenCall),
     ) -> Result<EventFd, OpenError> {
         let name = self.name.clone();
-        let mut call = |attr: &Attr| {
+        let mut call_once = |attr: &Attr| {
             let result = EventFd::open(attr, place, leader);
             observe(OpenCall { name: &name, attr, place, leader, result: &result });
             result
+        };
+        // `self.attr` stays generic, which is how metrics and readers know the event.
+        let own_code = self.own_code;
+        let mut call = |attr: &Attr| match (call_once(attr), own_code) {
+            (Err(error), Some((kind, config))) if error.errno == libc::ENOENT => {
+                call_once(&Attr { kind, config, ..attr.clone() })
+            }
+            (result, _) => result,
         };
         let opened = self.open_with_fallbacks(&mut call).and_then(|fd| {
             if let Some(filter) = &self.filter {

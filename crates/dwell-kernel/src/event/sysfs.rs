@@ -10,6 +10,7 @@ use crate::system;
 #[derive(Debug)]
 pub struct Sysfs {
     devices: PathBuf,
+    online: PathBuf,
     tracefs: OnceLock<Option<PathBuf>>,
     pmus: OnceLock<Vec<Pmu>>,
 }
@@ -35,21 +36,39 @@ pub struct Pmu {
 impl Sysfs {
     pub fn host() -> Self {
         let devices = "/sys/bus/event_source/devices".into();
-        Self { devices, tracefs: OnceLock::new(), pmus: OnceLock::new() }
+        let online = "/sys/devices/system/cpu/online".into();
+        Self { devices, online, tracefs: OnceLock::new(), pmus: OnceLock::new() }
     }
 
-    /// A tree with PMUs in `root/devices` and tracepoints in `root/tracing/events`.
+    /// A tree with PMUs in `root/devices`, CPUs in `root/online` and tracepoints in `root/tracing/events`.
     pub fn at(root: &Path) -> Self {
         let tracefs = OnceLock::from(Some(root.join("tracing")));
-        Self { devices: root.join("devices"), tracefs, pmus: OnceLock::new() }
+        Self {
+            devices: root.join("devices"),
+            online: root.join("online"),
+            tracefs,
+            pmus: OnceLock::new(),
+        }
     }
 
     /// Sorted by name.
     pub fn pmus(&self) -> &[Pmu] {
         self.pmus.get_or_init(|| {
             let names = file_names(&self.devices).unwrap_or_default();
-            names.into_iter().filter_map(|name| Pmu::read(&self.devices, name)).collect()
+            let mut pmus: Vec<_> =
+                names.into_iter().filter_map(|name| Pmu::read(&self.devices, name)).collect();
+            // On Arm the cores' PMU lists its CPUs even if they are all alike.
+            let mut of_cores = pmus.iter_mut().filter(|pmu| pmu.is_core);
+            if let (Some(only), None) = (of_cores.next(), of_cores.next()) {
+                only.cpus.take_if(|cpus| self.are_all(cpus));
+            }
+            pmus
         })
+    }
+
+    fn are_all(&self, cpus: &[u32]) -> bool {
+        let online = fs::read_to_string(&self.online).unwrap_or_default();
+        system::parse_cpu_list(&online).is_ok_and(|all| all.iter().all(|cpu| cpus.contains(cpu)))
     }
 
     pub fn has_hardware_counters(&self) -> bool {

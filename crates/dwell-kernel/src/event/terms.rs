@@ -37,6 +37,7 @@ pub fn apply_common(spec: &mut EventSpec, terms: &[Term]) -> Result<(), String> 
 pub fn on_pmu(name: &str, pmu: &Pmu, terms: &[Term], hybrid: bool) -> Result<EventSpec, String> {
     let mut spec = EventSpec::new(name, Attr { kind: pmu.kind, ..Attr::default() });
     spec.cpus = pmu.cpus.clone();
+    spec.is_of_cores = pmu.is_core;
     spec.uncore = pmu.cpus.is_some() && !pmu.is_core;
 
     // A named event goes first, wherever it stands, so that the other terms refine it.
@@ -92,6 +93,9 @@ fn apply_named(
         (Some((kind, config)), _) if !refines_bits => {
             let pmu_bits = if hybrid && pmu.is_core { u64::from(pmu.kind) << 32 } else { 0 };
             (spec.attr.kind, spec.attr.config) = (kind, config | pmu_bits);
+            if pmu_bits != 0 {
+                spec.own_code = names::on_arm(kind, config).find_map(|event| own_code(pmu, event));
+            }
         }
         (_, Some(event)) => apply_listed(spec, pmu, &event, given)?,
         (_, None) => {
@@ -102,6 +106,13 @@ fn apply_named(
         }
     }
     Ok(())
+}
+
+fn own_code(pmu: &Pmu, event: &str) -> Option<(u32, u64)> {
+    let mut spec = EventSpec::default();
+    pmu.event_file(event)?;
+    apply_listed(&mut spec, pmu, event, &[]).ok()?;
+    Some((pmu.kind, spec.attr.config))
 }
 
 fn apply_listed(

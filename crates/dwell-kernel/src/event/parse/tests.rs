@@ -45,6 +45,20 @@ const HYBRID: &[(&str, &str)] = &[
     ("devices/cpu_atom/cpus", "4-5"),
     ("devices/cpu_atom/format/event", "config:0-7"),
 ];
+const ARM: &[(&str, &str)] = &[
+    ("devices/armv8_cortex_a53/type", "8"),
+    ("devices/armv8_cortex_a53/cpus", "0-3"),
+    ("devices/armv8_cortex_a53/format/event", "config:0-15"),
+    ("devices/armv8_cortex_a53/events/cpu_cycles", "event=0x0011"),
+    ("devices/armv8_cortex_a53/events/pc_write_retired", "event=0x000c"),
+];
+const BIG_ARM: &[(&str, &str)] = &[
+    ("devices/armv8_cortex_a76/type", "9"),
+    ("devices/armv8_cortex_a76/cpus", "4-5"),
+    ("devices/armv8_cortex_a76/format/event", "config:0-15"),
+    ("devices/armv8_cortex_a76/events/cpu_cycles", "event=0x0011"),
+    ("devices/armv8_cortex_a76/events/br_retired", "event=0x0021"),
+];
 
 struct Machine(TempDir);
 
@@ -152,6 +166,23 @@ fn a_hybrid_cpu_gets_one_event_and_one_group_for_each_pmu() {
     }
     let cpus: Vec<_> = machine.parse("cycles").into_iter().map(|s| (s.cpus, s.uncore)).collect();
     assert_eq!(cpus, [(Some(vec![0, 1, 2, 3]), false), (Some(vec![4, 5]), false)]);
+}
+
+#[test]
+fn an_arm_pmu_is_limited_to_its_cpus_only_if_there_are_others() {
+    let cpus = |online| Machine::new(&[ARM, &[("online", online)]].concat()).one("cpu_cycles").cpus;
+    assert_eq!(cpus("0-3"), None);
+    assert_eq!(cpus("0-5"), Some(vec![0, 1, 2, 3]));
+}
+
+#[test]
+fn generic_events_of_big_and_little_cores_have_each_pmus_own_code() {
+    let machine = Machine::new(&[ARM, BIG_ARM, &[("online", "0-5")]].concat());
+    let codes = |text| Vec::from_iter(machine.parse(text).iter().map(|spec| spec.own_code));
+    assert_eq!(codes("cycles"), [Some((8, 0x11)), Some((9, 0x11))]);
+    assert_eq!(codes("branches"), [Some((8, 0xc)), Some((9, 0x21))]);
+    assert_eq!(codes("ref-cycles"), [None, None]);
+    assert_eq!(Machine::new(HYBRID).parse("cycles")[0].own_code, None);
 }
 
 #[test]
