@@ -88,6 +88,7 @@ pub fn elf(bytes: &[u8]) {
     for offset in (0..space.1).step_by(bytes.len() / 256 + 1) {
         space.0.symbol(offset, 0);
         space.0.source(offset);
+        unwinder.skipped_caller(offset, offset, &space);
         for machine in [Machine::X86_64, Machine::Aarch64] {
             let registers = Registers::minimal(machine, offset, 0x1000, 0x1040);
             let stack = &bytes[..bytes.len().min(512)];

@@ -43,9 +43,9 @@ pub struct CopyStart {
     /// At the top of the stack: a mask and values, as in a perf sample. `None` at the frame where
     /// the kernel's own walk stopped.
     pub all_registers: Option<(u64, Vec<u64>)>,
-    /// For one of Go's threads: the bottom and top of its goroutine's stack, and the stack pointer
-    /// and program counter that this saved.
-    pub goroutine: Option<[u64; 4]>,
+    /// For one of Go's threads: the bottom and top of its goroutine's stack, and the stack pointer,
+    /// program counter and link register that this saved.
+    pub goroutine: Option<[u64; 5]>,
 }
 
 /// Where the walk found no rule.
@@ -160,9 +160,9 @@ impl Assembler {
                 link: header.link,
                 is_return_address: header.is_return_address != 0,
                 all_registers: (header.is_resumed == 0).then(|| perf_registers(&header.registers)),
-                goroutine: Some(header.goroutine)
-                    .filter(|it| it.thread != 0)
-                    .map(|it| [it.bottom, it.top, it.sp, it.pc]),
+                goroutine: Some(header.goroutine).filter(|it| it.thread != 0).map(|it| {
+                    [it.bottom, it.top, it.sp, it.pc, it.links[usize::from(it.links[0] == 0)]]
+                }),
             },
             miss: Miss::new(header.miss),
             is_partial: header.is_partial != 0,

@@ -4,7 +4,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::skel::TracerSkel;
-use super::skel::types::python_code;
+use super::skel::types::{python_code, python_constant};
 pub use super::skel::types::{
     python_layout as Layout, python_style as Style, python_thread as Thread,
 };
@@ -13,6 +13,23 @@ use crate::bpf;
 
 /// The room for a name or a file in a message.
 const TEXT_BYTES: usize = 1024;
+
+/// `enum python_constant` explains these.
+pub mod constants {
+    use super::python_constant as of;
+
+    pub const GLIBC_FIRST_VALUE: u64 = of::GLIBC_FIRST_VALUE.0 as u64;
+    pub const GLIBC_LARGEST_THREAD: u64 = of::GLIBC_LARGEST_THREAD.0 as u64;
+    pub const GLIBC_PLACES: u64 = of::GLIBC_PLACES.0 as u64;
+    pub const MUSL_VALUES: u64 = of::MUSL_VALUES.0 as u64;
+    pub const MUSL_THREAD: u64 = of::MUSL_THREAD.0 as u64;
+    pub const KEYS_PER_LIBRARY: u64 = of::KEYS_PER_LIBRARY.0 as u64;
+    pub const STATE_TO_INTERPRETER: u64 = of::STATE_TO_INTERPRETER.0 as u64;
+    pub const GIL_BYTES: u64 = of::GIL_BYTES.0 as u64;
+    pub const OWNED_BY_C: u8 = of::OWNED_BY_C.0 as u8;
+    /// The number of the system call.
+    pub const FUTEX: i64 = libc::SYS_futex;
+}
 
 pub struct Tables {
     layouts: MapHandle,

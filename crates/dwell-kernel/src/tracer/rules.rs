@@ -13,6 +13,7 @@ use crate::bpf;
 pub const CHUNK_BYTES: u64 = (size_of::<chunk>() - RULES_PER_CHUNK * size_of::<rule>()) as u64;
 const RULES_PER_CHUNK: usize = 32;
 const BYTE_GUESSED: u8 = 0x20;
+const HAS_LINK_REGISTER: bool = cfg!(target_arch = "aarch64");
 /// What the kernel's table holds.
 pub const MOST_CHUNKS: usize = 32768;
 
@@ -34,10 +35,10 @@ pub enum Rule {
         sp: i32,
         fp: i32,
     },
-    /// A Go function has left its caller's stack, with the frame pointer pushed there or not.
+    /// A Go function has left its caller's stack, with a frame of so many bytes there.
     Switch {
         kind: GoSwitch,
-        has_frame: bool,
+        frame_bytes: i32,
     },
     Outermost,
     /// Only user space can follow it.
@@ -67,14 +68,15 @@ impl Rule {
                 with_offsets(only(rule_kind::RULE_SIGNAL), sp, Some(pc), Some(fp))
             }
             Self::FramePointer => Some(only(rule_kind::RULE_FRAME_POINTER)),
-            Self::Switch { kind, has_frame } => {
+            Self::Switch { kind, frame_bytes } => {
                 let (kind, offset) = match kind {
                     GoSwitch::SystemStack => (rule_kind::RULE_GO_SYSTEM_STACK, 0),
                     GoSwitch::GrowsStack => (rule_kind::RULE_GO_GROWS_STACK, 0),
                     GoSwitch::CallsC(offset) => (rule_kind::RULE_GO_CALLS_C, offset),
                     GoSwitch::KeepsFramePointer => (rule_kind::RULE_GO_KEEPS_FP, 0),
                 };
-                with_offsets(only(kind), offset, None, has_frame.then_some(-16))
+                let offset = if HAS_LINK_REGISTER { frame_bytes } else { offset };
+                with_offsets(only(kind), offset, None, (frame_bytes != 0).then_some(-16))
             }
             Self::Outermost => Some(only(rule_kind::RULE_OUTERMOST)),
             Self::NeedsCopy => None,
@@ -90,6 +92,9 @@ fn with_offsets(
     return_address: Option<i32>,
     fp: Option<i32>,
 ) -> Option<rule> {
+    // There both lie at the bottom of the frame, which may be far from the CFA.
+    let origin = fp.filter(|_| HAS_LINK_REGISTER).unwrap_or(0);
+    let return_address = return_address.map(|offset| offset.saturating_sub(origin));
     // In the packed form 0 stands for an absent offset.
     if [return_address, fp].into_iter().flatten().any(|offset| offset == 0 || offset % 8 != 0) {
         return None;
@@ -250,7 +255,9 @@ mod tests {
     fn offsets_that_do_not_fit_ask_for_a_copy() {
         let rule =
             |return_address, fp| Rule::Offsets { from_fp: false, cfa: 1 << 20, return_address, fp };
-        assert!(!needs_copy(rule(Some(-8), Some(-32768)).pack()));
+        assert!(!needs_copy(
+            rule(Some(if HAS_LINK_REGISTER { -32760 } else { -8 }), Some(-32768)).pack()
+        ));
         assert!(!needs_copy(rule(None, None).pack()));
         for unfit in [
             rule(Some(-1032), None),

@@ -79,7 +79,8 @@ pub fn of_walker(
             Some(Registers::minimal(host, pc, sp, fp).with_link_register(link).at(place))
         }
     });
-    let goroutine = goroutine.map(|[bottom, top, sp, pc]| Goroutine { bottom, top, sp, pc });
+    let goroutine =
+        goroutine.map(|[bottom, top, sp, pc, link]| Goroutine { bottom, top, sp, pc, link });
     let registers = registers.map(|registers| registers.with_goroutine(goroutine));
     let memory = |address| copy.word(address);
     let filled = copy.is_partial.then_some(copy.size() as u64);
@@ -115,7 +116,7 @@ pub fn follow_frame_pointers(copy: &tracer::StackCopy) -> Vec<u64> {
         && caller_fp != fp
         && frames.len() <= MAX_WAIT_FRAMES
     {
-        frames.push(address);
+        frames.push(Machine::HOST.map_or(address, |host| host.code_address(address)));
         fp = caller_fp;
     }
     frames

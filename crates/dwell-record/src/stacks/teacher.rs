@@ -204,14 +204,14 @@ fn kernel_rule(rule: SimpleRule) -> Rule {
         },
         SimpleRule::FramePointer => Rule::FramePointer,
         SimpleRule::Signal { pc, sp, fp } => Rule::Signal { pc, sp, fp },
-        SimpleRule::Switch(StackSwitch { kind, has_frame }) => {
+        SimpleRule::Switch(StackSwitch { kind, frame_bytes }) => {
             let kind = match kind {
                 SwitchKind::SystemStack => GoSwitch::SystemStack,
                 SwitchKind::GrowsStack => GoSwitch::GrowsStack,
                 SwitchKind::CallsC(offset) => GoSwitch::CallsC(offset),
                 SwitchKind::KeepsFramePointer => GoSwitch::KeepsFramePointer,
             };
-            Rule::Switch { kind, has_frame }
+            Rule::Switch { kind, frame_bytes }
         }
         SimpleRule::Outermost => Rule::Outermost,
         SimpleRule::Inexpressible => Rule::NeedsCopy,

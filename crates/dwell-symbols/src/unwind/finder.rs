@@ -8,6 +8,7 @@ use super::inferred::{self, Entry, FP, Flow, Inferred, Instruction, Memo, SP, Te
 use super::landing::{Landing, call_before, landings};
 use super::machine::Machine;
 use super::rule::{Rule, SimpleRule};
+use super::{aarch64, inferred_aarch64};
 use crate::binary::{Binary, Kind};
 use crate::elf::Elf;
 use crate::image::Image;
@@ -74,7 +75,8 @@ impl Finder {
         };
         let (rule, basis) = match (rule, landing) {
             (Rule::Untabled, Landing::Call | Landing::DirectCall) => {
-                let call = is_return_address.then(|| call_before(&mut site.text, next)).flatten();
+                let is_inside = is_return_address && machine == Machine::X86_64;
+                let call = is_inside.then(|| call_before(&mut site.text, next)).flatten();
                 site.infer(call.unwrap_or(site.address))
             }
             (rule, _) => (rule, Basis::Tables),
@@ -84,6 +86,23 @@ impl Finder {
             rule,
             basis,
         }
+    }
+
+    /// Whether the aarch64 code at `offset` is without a frame record of its own.
+    pub fn is_without_record(&mut self, binary: &Binary, offset: u64) -> bool {
+        let machine = Machine::Aarch64.description();
+        let by_code = || {
+            let Kind::Image(image) = &binary.kind else { return None };
+            let elf = image.main().filter(|elf| elf.machine == machine.elf)?;
+            let (contents, segments) = (&elf.contents, &elf.segments);
+            let mut text = Text { contents, segments, memo: &mut Memo::default() };
+            let read = |address| aarch64::Instruction::all(&text.bytes(address, 4)).next();
+            aarch64::is_without_record(elf.address_of(offset)?, read)
+        };
+        by_code().unwrap_or_else(|| {
+            let (rule, _) = Rule::find(binary, offset, machine, &mut self.scratch);
+            matches!(rule.simplified(machine), SimpleRule::Offsets { return_address: None, .. })
+        })
     }
 
     /// Other rules to try at an interrupted instruction, where the first has led nowhere.
@@ -215,8 +234,14 @@ impl Site<'_> {
         {
             return (Rule::Outermost, Basis::Instructions);
         }
-        let infer = || inferred::infer(&mut self.text, address, || entry_of(self.image, address));
-        let Some(Inferred { row, is_guess }) = is_x86.then(infer).flatten() else {
+        let inferred = if is_x86 {
+            inferred::infer(&mut self.text, address, || entry_of(self.image, address))
+        } else {
+            let read = |address| aarch64::Instruction::all(&self.text.bytes(address, 4)).next();
+            let row = inferred_aarch64::infer(address & !3, read);
+            row.map(|row| Inferred { row: Some(row), is_guess: false })
+        };
+        let Some(Inferred { row, is_guess }) = inferred else {
             return (Rule::FramePointer, Basis::Guess);
         };
         let rule = row.map_or(Rule::Outermost, |row| Rule::table(row, self.machine.description()));

@@ -2,9 +2,9 @@
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian};
 
-use super::End;
 use super::machine::{Description, Place, REGISTER_COUNT, Registers};
 use super::rule::{Base, Cfa, Row, Rule, SimpleRule, Value};
+use super::{End, SwitchKind};
 
 /// An address further than this above the copy is not on the same stack.
 const LARGEST_STACK: u64 = 16 << 20;
@@ -77,7 +77,9 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             }
             Rule::Switch(switch) => {
                 switch.step(&mut self.registers, |address| self.stack.read(address))?;
-                self.is_return_address = true;
+                // A function that has no frame yet stands as if it had been interrupted.
+                self.is_return_address =
+                    self.machine.link_register.is_none() || switch.kind != SwitchKind::GrowsStack;
             }
             Rule::Outermost => return Err(End::Complete),
             Rule::Unknown => return Err(End::Failed),
@@ -163,11 +165,11 @@ impl<M: Fn(u64) -> Option<u64>> Frame<M> {
             };
         }
         self.registers.set(self.machine.stack_pointer, Some(cfa));
-        for ((register, _), restored) in row.saved.iter().zip(restored) {
-            self.registers.set(*register, restored);
-        }
         if let Some(link_register) = self.machine.link_register {
             self.registers.set(link_register, None);
+        }
+        for ((register, _), restored) in row.saved.iter().zip(restored) {
+            self.registers.set(*register, restored);
         }
         self.registers.pc = pc;
         self.is_return_address = !row.is_signal;

@@ -12,9 +12,9 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
-use super::End;
 use super::machine::{Description, Registers};
 use super::rule::{Cfa, Row, Rule, Value};
+use super::{End, go_aarch64};
 use crate::binary::{Binary, Kind};
 use crate::elf::Elf;
 use crate::go::Function;
@@ -32,14 +32,16 @@ pub struct Goroutine {
     pub top: u64,
     pub sp: u64,
     pub pc: u64,
+    /// On aarch64, the link register of a function whose stack has to grow.
+    pub link: u64,
 }
 
 /// How to get to the caller of a function that has left its caller's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StackSwitch {
     pub kind: SwitchKind,
-    /// Whether it had pushed the frame pointer. If not, it had pushed nothing.
-    pub has_frame: bool,
+    /// What it had put on the old stack: on x86-64, the frame pointer or nothing.
+    pub frame_bytes: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +51,7 @@ pub enum SwitchKind {
     /// The goroutine holds the caller's program counter and stack pointer.
     GrowsStack,
     /// At this offset from the stack pointer are the depth of the goroutine's stack and the
-    /// goroutine, or else the old stack pointer and 0.
+    /// goroutine, or else the old stack pointer and 0. On aarch64 they lie the other way round.
     CallsC(i32),
     /// The frame pointer still leads to the old stack.
     KeepsFramePointer,
@@ -63,6 +65,7 @@ impl StackSwitch {
         read: impl Fn(u64) -> Result<u64, End>,
     ) -> Result<(), End> {
         let fp = registers.get(registers.machine.description().frame_pointer);
+        let has_link = registers.machine.description().link_register.is_some();
         let goroutine = registers.goroutine.flatten();
         let parked = goroutine.filter(|it| (it.bottom..it.top).contains(&it.sp));
         let sp = match self.kind {
@@ -70,25 +73,34 @@ impl StackSwitch {
                 return Err(End::Complete);
             }
             SwitchKind::GrowsStack => {
-                let Goroutine { pc, sp, .. } = parked.ok_or(End::Failed)?;
+                let Goroutine { pc, sp, link, .. } = parked.ok_or(End::Failed)?;
                 registers.reset(pc, sp, fp);
+                *registers = registers.clone().with_link_register(link);
                 return Ok(());
             }
             SwitchKind::SystemStack => parked.map(|it| it.sp),
             SwitchKind::CallsC(offset) => {
                 let slot = registers.sp().wrapping_add_signed(offset.into());
-                match (read(slot)?, read(slot.wrapping_add(8))?) {
+                let (first, second) = (read(slot)?, read(slot.wrapping_add(8))?);
+                match if has_link { (second, first) } else { (first, second) } {
                     (sp, 0) => Some(sp),
                     (depth, _) => goroutine.and_then(|it| it.top.checked_sub(depth)),
                 }
             }
             SwitchKind::KeepsFramePointer => None,
         };
-        let sp = sp.or(fp.filter(|_| self.has_frame)).ok_or(End::Failed)?;
         // A longer copy of this stack would not hold the other.
         let read = |address| read(address).map_err(|_| End::Failed);
-        let (fp, slot) =
-            if self.has_frame { (Some(read(sp)?), sp.wrapping_add(8)) } else { (fp, sp) };
+        if has_link {
+            let kept = fp.filter(|_| self.kind == SwitchKind::KeepsFramePointer);
+            let sp = sp.or(kept.map(|fp| fp.wrapping_add(8))).ok_or(End::Failed)?;
+            let top = sp.wrapping_add_signed(self.frame_bytes.into());
+            registers.reset(read(sp)?, top, read(sp.wrapping_sub(8)).ok());
+            return Ok(());
+        }
+        let has_frame = self.frame_bytes != 0;
+        let sp = sp.or(fp.filter(|_| has_frame)).ok_or(End::Failed)?;
+        let (fp, slot) = if has_frame { (Some(read(sp)?), sp.wrapping_add(8)) } else { (fp, sp) };
         registers.reset(read(slot)?, slot.wrapping_add(8), fp);
         Ok(())
     }
@@ -118,8 +130,7 @@ pub(super) fn rule(
     };
     let name = std::str::from_utf8(function.name()?).ok()?;
     let (rule, end) = if machine.link_register.is_some() {
-        let at_entry = || Rule::table(Row::at_entry(machine), machine);
-        (rule_by_name(name, size != 0).unwrap_or_else(at_entry), stretch.end)
+        go_aarch64::Place { elf, function: &function, name, address, size, machine }.rule()?
     } else {
         Place { elf, function: &function, name, address, size, machine }.rule()?
     };
@@ -155,10 +166,10 @@ fn rule_by_name(name: &str, has_frame: bool) -> Option<Rule> {
 }
 
 /// For the functions that no call leads to.
-fn rule_of_end(name: &str) -> Option<Rule> {
+pub(super) fn rule_of_end(name: &str) -> Option<Rule> {
     match name {
         "runtime.goexit" | "runtime.mstart" | "runtime.rt0_go" | "_rt0_amd64"
-        | "_rt0_amd64_linux" => Some(Rule::Outermost),
+        | "_rt0_amd64_linux" | "_rt0_arm64_linux" => Some(Rule::Outermost),
         "runtime.sigreturn" | "runtime.sigreturn__sigaction" => Some(Rule::Signal),
         _ => None,
     }
@@ -212,9 +223,10 @@ impl Place<'_> {
         let has_cloned =
             name == Some("clone") && earlier.iter().any(|it| it.mnemonic() == Mnemonic::Syscall);
         let pointer = self.pointer_after(earlier, is_switch || has_cloned);
-        let switch = |kind| Rule::Switch(StackSwitch { kind, has_frame });
+        let frame_bytes = if has_frame { 8 } else { 0 };
+        let switch = |kind| Rule::Switch(StackSwitch { kind, frame_bytes });
         let is_of_runtime = name.is_some() || matches!(self.name, "time.now" | "_rt0_amd64_lib");
-        let is_bare = self.size == if has_frame { 8 } else { 0 };
+        let is_bare = self.size == frame_bytes;
         let rule = match (name.unwrap_or(self.name), pointer) {
             (_, Pointer::Tracked) if has_cloned => Rule::Cloning,
             (_, Pointer::Tracked) => self.by_frame_size(has_frame),

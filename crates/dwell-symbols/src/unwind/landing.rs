@@ -1,5 +1,6 @@
 //! Whether a word can be a return address, by the code around it.
 
+use super::aarch64::Instruction;
 use super::inferred::{Flow, Text};
 use super::machine::Machine;
 
@@ -38,8 +39,10 @@ pub(super) fn landings(
             return Landing::Call;
         };
         match machine {
-            Machine::Aarch64 if address.is_multiple_of(4) && ends_in_link(before) => Landing::Call,
-            Machine::Aarch64 => Landing::Nothing,
+            Machine::Aarch64 => match before.last_chunk().filter(|_| address.is_multiple_of(4)) {
+                Some(&word) => landing_after(Instruction(u32::from_le_bytes(word))),
+                None => Landing::Nothing,
+            },
             Machine::X86_64 if ends_in_direct_call(text, before, address) => Landing::DirectCall,
             Machine::X86_64 if indirect_call_length(before).is_some() => Landing::Call,
             Machine::X86_64 if is_trampoline(text, before, after, address) => Landing::Trampoline,
@@ -58,10 +61,12 @@ pub(super) fn call_before(text: &mut Text, address: u64) -> Option<u64> {
     Some(address - direct.or_else(|| indirect_call_length(&before))? as u64)
 }
 
-/// `bl`, `blr`, or one of the forms of that which authenticate.
-fn ends_in_link(before: &[u8]) -> bool {
-    let word = before.last_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes));
-    word >> 26 == 0b10_0101 || word & 0xfeff_f000 == 0xd63f_0000
+fn landing_after(instruction: Instruction) -> Landing {
+    match instruction {
+        it if it.is_direct_call() => Landing::DirectCall,
+        it if it.is_indirect_call() => Landing::Call,
+        _ => Landing::Nothing,
+    }
 }
 
 // Every byte of a chunk is asked about, and decoding each way to end there would take far longer.

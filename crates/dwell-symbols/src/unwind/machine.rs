@@ -110,6 +110,16 @@ impl Machine {
         self.description().perf_mask
     }
 
+    /// The bit of the link register in `sample_regs_user`, or 0 if there is none.
+    pub fn perf_link_mask(self) -> u64 {
+        self.description().link_register.map_or(0, |register| 1 << register)
+    }
+
+    /// A return address without its pointer authentication code.
+    pub fn code_address(self, word: u64) -> u64 {
+        word & self.description().address_mask
+    }
+
     #[inline]
     pub(super) fn description(self) -> &'static Description {
         match self {

@@ -1,9 +1,12 @@
 //! Turning registers and a copy of the stack into a call chain.
 
+mod aarch64;
 mod finder;
 mod frame;
 mod go;
+mod go_aarch64;
 mod inferred;
+mod inferred_aarch64;
 mod landing;
 mod machine;
 mod recovery;
@@ -88,6 +91,8 @@ pub struct Unwinder {
     finder: Finder,
     /// Whether each binary that was asked about is a CPython with trampolines.
     pythons: HashMap<u64, bool>,
+    /// Whether each place that was asked about is without a frame record, by binary and offset.
+    without_record: HashMap<(u64, u64), bool>,
     time: u64,
     has_guessed: bool,
 }
@@ -141,6 +146,23 @@ impl Unwinder {
         // A rule may have needed a register that the shortcuts left behind, or have been wrong.
         chain.truncate(length);
         self.walk(Frame::sampled(registers, &word_at, false), space, &mut guide, chain)
+    }
+
+    /// The caller that a chain of frame pointers from `pc` lacks on aarch64, given the link register.
+    pub fn skipped_caller(&mut self, pc: u64, link: u64, space: &impl AddressSpace) -> Option<u64> {
+        if self.rules.len().max(self.without_record.len()) > MOST_RULES {
+            self.rules.clear();
+            self.without_record.clear();
+        }
+        let (binary, offset) = space.find(pc)?;
+        let known = self.without_record.entry((binary.serial, offset));
+        if !*known.or_insert_with(|| self.finder.is_without_record(binary, offset)) {
+            return None;
+        }
+        let caller = Machine::Aarch64.code_address(link);
+        let (binary, offset) = space.find(caller.wrapping_sub(1))?;
+        let landing = self.found(binary, offset, true, Machine::Aarch64).landing;
+        (landing != Landing::Nothing).then_some(caller)
     }
 
     /// The rules for a range of a binary's offsets, each with the number of bytes that it holds for.

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use super::aarch64::Instruction;
 use super::go::{self, StackSwitch};
 use super::machine::Description;
 use crate::binary::{Binary, Kind};
@@ -180,9 +181,13 @@ impl Nearby<'_> {
     const REACH: u64 = 64;
 
     /// Whether it is in the signal return code, or just before it as a return address less one is.
+    /// On aarch64 a whole instruction has one rule, and no table covers the place after the system
+    /// call, where a thread stands while the kernel restores it.
     fn is_sigreturn(&self, machine: &Description) -> bool {
         let length = machine.sigreturn.len() as u64;
-        self.holds(machine.sigreturn, length - 1, length + 1)
+        let (lead, tail) =
+            machine.link_register.map_or((1, 0), |_| (Instruction::BYTES, Instruction::BYTES));
+        self.holds(machine.sigreturn, length - 1 + tail, length + lead)
     }
 
     fn is_after_clone(&self, machine: &Description) -> bool {

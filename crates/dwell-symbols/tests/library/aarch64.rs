@@ -1,6 +1,6 @@
 //! Made-up stacks, unwound through a cross-assembled library.
 
-use dwell_symbols::{AddressSpace, End, Machine, Registers, Unwinder};
+use dwell_symbols::{AddressSpace, Base, Basis, End, Machine, Registers, SimpleRule, Unwinder};
 use dwell_testkit::has_tool;
 
 use super::*;
@@ -77,6 +77,52 @@ fn link_register_signed_addresses_signals_and_jit_code() {
     // The JIT frame's record is not at its top, so only the next record locates the caller's frame.
     let jitted = process.unwind([JIT, SP + 16, 0], &[(16, SP + 96), (24, caller), (104, start)]);
     assert_eq!(jitted, (vec![JIT, caller, start], End::Complete));
+}
+
+#[test]
+fn a_chain_of_frame_pointers_lacks_the_caller_until_the_record_is_linked() {
+    let Some(process) = Process::new() else { return };
+    let [leaf, signing, caller, start] =
+        ["leaf", "signing", "after_leaf", "after_signing"].map(|label| process.at(label));
+    let skipped = |pc, link| Unwinder::default().skipped_caller(pc, link, &process);
+    assert_eq!(skipped(leaf, caller), Some(caller));
+    let in_prologue = [0, 4, 8, 12].map(|offset| skipped(signing + offset, start | SIGNATURE));
+    assert_eq!(in_prologue, [Some(start), Some(start), Some(start), None]);
+    // No call precedes the first, and nothing is known of the second's code.
+    assert_eq!([skipped(leaf, signing + 4), skipped(JIT, caller)], [None, None]);
+}
+
+#[test]
+#[ignore = "make arm"]
+fn instructions_give_the_rules_of_the_c_librarys_tables() {
+    let (scratch, libc) = (Scratch::new(), Path::new("/usr/aarch64-linux-gnu/lib/libc.so.6"));
+    let without_tables = "-R .eh_frame -R .eh_frame_hdr -R .note.gnu.build-id -R .gnu_debuglink";
+    scratch.tool("aarch64-linux-gnu-objcopy", without_tables).arg(libc).arg("bare").succeeds();
+    let rules = |path: &Path| {
+        let (_library, binary) = open(&source_of(path), Options::default());
+        let (runs, _) =
+            Unwinder::default().simple_rules(&binary, 0x30000..0xd0000, Machine::Aarch64);
+        let each = |(length, rule, basis)| std::iter::repeat_n((rule, basis), length as usize);
+        Vec::from_iter(runs.into_iter().flat_map(each).step_by(4))
+    };
+    let (mut right, mut wrong, mut all) = (0, 0, 0);
+    for ((table, source), (read, basis)) in
+        rules(libc).into_iter().zip(rules(&scratch.join("bare")))
+    {
+        let SimpleRule::Offsets { base: Base::StackPointer, cfa, return_address, .. } = table
+        else {
+            continue;
+        };
+        let agrees = matches!(read, SimpleRule::Offsets { cfa: size, return_address: slot, .. }
+            if (size, slot) == (cfa, return_address));
+        if source == Basis::Tables {
+            all += 1;
+            right += usize::from(agrees);
+            wrong += usize::from(!agrees && basis != Basis::Guess);
+        }
+    }
+    println!("of {all} instructions, {right} are right and {wrong} wrong without being a guess");
+    assert!(all > 100_000 && right * 100 > all * 90 && wrong * 500 < all);
 }
 
 #[test]

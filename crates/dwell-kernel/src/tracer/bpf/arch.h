@@ -14,6 +14,8 @@
 #define UC_STACK_TO_SP 144
 #define USER_CODE_SEGMENT 0x33
 #define HAS_LINK_REGISTER false
+// From the thread pointer to Go's thread-local variable, if there is no other.
+#define GO_THREAD_LOCAL (-8)
 
 #define user_pc(saved) ((saved)->ip)
 #define user_sp(saved) ((saved)->sp)
@@ -44,6 +46,7 @@
 #define PSTATE_32_BIT 0x10
 #define PSTATE_LEVEL 0xf
 #define HAS_LINK_REGISTER true
+#define GO_THREAD_LOCAL 16
 
 #define user_pc(saved) ((saved)->pc)
 #define user_sp(saved) ((saved)->sp)
@@ -57,6 +60,8 @@
 #define third_argument(saved) ((saved)->regs[2])
 #define interrupted_pc(saved) BPF_CORE_READ(saved, pc)
 #define interrupted_user_code(saved) (!(BPF_CORE_READ(saved, pstate) & PSTATE_LEVEL))
+// The kernel copies the register here when it switches the thread out. So until then, a program's
+// first thread has the value from before its exec.
 #define thread_pointer(task) ((task)->thread.uw.tp_value)
 #define saved_kernel_sp(task) ((task)->thread.cpu_context.sp)
 // Pointer authentication keeps its signature in the top bits.

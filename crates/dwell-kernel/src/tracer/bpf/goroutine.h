@@ -31,9 +31,8 @@ static __always_inline void find_goroutine(struct walker *walker, struct task_st
     struct goroutine *found = &walker->goroutine;
     u64 address = 0;
     found->thread = found->top = 0;
-    if (HAS_LINK_REGISTER) return;
     // C's thread-local variables can displace Go's. Compiled Go code also has it in a register.
-    read_go(task, is_other, &address, 8, thread_pointer(task) - 8);
+    read_go(task, is_other, &address, 8, thread_pointer(task) + GO_THREAD_LOCAL);
     if (!find_system_stack(walker, task, is_other, address) && !find_system_stack(walker, task, is_other, go_register(user_registers(task)))) return;
     u64 thread = walker->system_stack.thread;
     for (u32 place = 0; place < GO_CURRENT_PLACES; place++) {
@@ -51,6 +50,8 @@ static __always_inline bool is_on_stack_of(struct goroutine *goroutine, u64 sp) 
 
 // Whether C code may run on this thread.
 static __always_inline bool is_thread_of_c(struct walker *walker, struct task_struct *task) {
+    // There Go itself needs no thread pointer.
+    if (HAS_LINK_REGISTER) return thread_pointer(task);
     return thread_pointer(task) - walker->goroutine.thread > GO_THREAD_BYTES;
 }
 
@@ -68,9 +69,13 @@ static __always_inline u64 sp_before_switch(struct walker *walker, struct rule r
         // A callback may move the goroutine's stack, so its depth is saved. Without a goroutine
         // that word is the stack pointer itself.
         struct {
+#if HAS_LINK_REGISTER
+            u64 goroutine, depth;
+#else
             u64 depth, goroutine;
+#endif
         } saved;
-        if (!read_go(0, false, &saved, sizeof saved, walker->cursor.sp + rule.cfa_offset)) return 0;
+        if (!read_go(0, false, &saved, sizeof saved, walker->cursor.sp + (HAS_LINK_REGISTER ? 0 : rule.cfa_offset))) return 0;
         if (!saved.goroutine) return saved.depth;
         return read_go(0, false, goroutine, sizeof *goroutine, saved.goroutine) ? goroutine->top - saved.depth : 0;
     }
@@ -78,6 +83,7 @@ static __always_inline u64 sp_before_switch(struct walker *walker, struct rule r
         find_goroutine(walker, bpf_get_current_task_btf(), false);
         if (is_on_stack_of(goroutine, goroutine->sp)) return goroutine->sp;
     }
+    if (HAS_LINK_REGISTER) return rule.kind == RULE_GO_KEEPS_FP ? walker->cursor.fp + 8 : 0;
     return rule.fp_offset ? walker->cursor.fp : 0;
 }
 
@@ -90,17 +96,25 @@ __noinline int step_across_go_stacks(struct walker *walker) {
     walker->trail.span_count = MAX_SPANS + 1;
     u64 sp = sp_before_switch(walker, rule);
     cursor->is_return_address = true;
+    if (HAS_LINK_REGISTER) cursor->link = cursor->is_sp_estimated = 0;
     if (rule.kind == RULE_GO_GROWS_STACK) {
         if (!sp) return end_walk(walker, walker->goroutine.thread && !walker->goroutine.top ? END_COMPLETE : END_FAILED);
         cursor->sp = sp;
         cursor->pc = walker->goroutine.pc;
+        if (HAS_LINK_REGISTER) {
+            // The function has no frame yet, so it stands as if it had been interrupted.
+            cursor->link = walker->goroutine.links[0] ? walker->goroutine.links[0] : walker->goroutine.links[1];
+            cursor->is_return_address = false;
+        }
         return 0;
     }
+    // There the frame record lies across the stack pointer, and `cfa_offset` is the size of the frame.
+    if (HAS_LINK_REGISTER) sp -= 8;
     if (rule.fp_offset) {
         if (!read_go(0, false, &cursor->fp, 8, sp)) return end_walk(walker, END_FAILED);
         sp += 8;
     }
     if (!read_go(0, false, &cursor->pc, 8, sp)) return end_walk(walker, END_FAILED);
-    cursor->sp = sp + 8;
+    cursor->sp = sp + (HAS_LINK_REGISTER ? rule.cfa_offset : 8);
     return 0;
 }

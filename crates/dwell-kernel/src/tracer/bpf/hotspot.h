@@ -114,7 +114,8 @@ __noinline int step_in_jvm(u32 slot, u32 depth) {
         tell_java_news(walker);
         return 1 + end_walk(walker, END_COPIED);
     }
-    if (jvm->state != HOTSPOT_READY) return 0;
+    // On aarch64 every JVM is refused, and what follows would not fit the stack of Linux 6.1.
+    if (HAS_LINK_REGISTER || jvm->state != HOTSPOT_READY) return 0;
     // Every whole stack ends in the library, so little of the walk is left to do by then.
     if (is_in_library) {
         tell_java_thread(walker, task);

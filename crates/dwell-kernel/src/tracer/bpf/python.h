@@ -10,18 +10,27 @@
 //   HINT_PYTHON_END    there are no more frames: 1 if the chain broke off
 #pragma once
 
-// Where glibc keeps the value of a thread's first key, and musl a pointer to all its values.
-#define GLIBC_FIRST_VALUE 0x318
-#define MUSL_VALUES 0x80
-#define KEYS_PER_LIBRARY 32
-#define STATE_TO_INTERPRETER 16
-#define GIL_BYTES 208
+// What runtimes/python/live.rs needs too.
+enum python_constant {
+    // Where in a `pthread_t` glibc keeps the value of the first key, and musl a pointer to all values.
+    GLIBC_FIRST_VALUE = HAS_LINK_REGISTER ? 0x118 : 0x318,
+    MUSL_VALUES = HAS_LINK_REGISTER ? 0x70 : 0x80,
+    KEYS_PER_LIBRARY = 32,
+    // On x86-64 the thread pointer is the `pthread_t`. On aarch64 it is the end of that structure,
+    // whose size varies with glibc's version: so there are more places to try than keys.
+    GLIBC_LARGEST_THREAD = HAS_LINK_REGISTER ? 0x800 : 0,
+    MUSL_THREAD = HAS_LINK_REGISTER ? 200 : 0,
+    GLIBC_PLACES = HAS_LINK_REGISTER ? (GLIBC_LARGEST_THREAD - GLIBC_FIRST_VALUE) / 16 : KEYS_PER_LIBRARY,
+    STATE_TO_INTERPRETER = 16,
+    GIL_BYTES = 208,
+    OWNED_BY_C = 3,
+};
+
 #define FUTEX_COMMAND 0x7f
 #define FUTEX_WAIT 0
 #define FUTEX_WAIT_BITSET 9
 #define FRAME_BYTES 112
 #define CODE_BYTES 144
-#define OWNED_BY_C 3
 #define TEXT_WORDS 128
 #define LINES_WORDS 2048
 // Most names, and the start of any table of lines, come with one read of this many bytes.
@@ -125,7 +134,8 @@ struct {
     __type(value, struct frame_reader);
 } python_readers SEC(".maps");
 
-// Never used: it puts the type into the skeleton.
+// Never used: it puts the types into the skeleton.
+const volatile enum python_constant python_constants;
 const volatile enum python_style python_styles;
 
 struct reading {
@@ -156,9 +166,13 @@ static __always_inline long visit_python_frame(struct walker *walker, u64 depth,
 static long try_python_key(u64 key, struct reading *walk) {
     struct frame_reader *reader = walk->reader;
     u64 thread = thread_pointer(bpf_get_current_task_btf());
-    u64 slot = key < KEYS_PER_LIBRARY ? thread + GLIBC_FIRST_VALUE + 16 * key : word_at(thread + MUSL_VALUES) + 8 * (key - KEYS_PER_LIBRARY);
+    u64 slot = key < GLIBC_PLACES ? thread - GLIBC_LARGEST_THREAD + GLIBC_FIRST_VALUE + 16 * key
+                                  : word_at(thread - MUSL_THREAD + MUSL_VALUES) + 8 * (key - GLIBC_PLACES);
     u64 state = word_at(slot);
-    if (!state || word_at(state + reader->layout.thread_id) != thread) return 0;
+    if (!state) return 0;
+    u64 owner = word_at(state + reader->layout.thread_id);
+    bool holds_slot = slot - owner - GLIBC_FIRST_VALUE < 16 * KEYS_PER_LIBRARY;
+    if (HAS_LINK_REGISTER && key < GLIBC_PLACES ? !holds_slot : owner != thread - MUSL_THREAD) return 0;
     reader->state = state;
     reader->process.key = key;
     return 1;
@@ -313,7 +327,7 @@ __noinline int find_python_state(u32 slot) {
     reader->state = 0;
     if (known) try_python_key(reader->process.key, &walk);
     if (!reader->state && walker->python) {
-        bpf_loop(2 * KEYS_PER_LIBRARY, try_python_key, &walk, 0);
+        bpf_loop(GLIBC_PLACES + KEYS_PER_LIBRARY, try_python_key, &walk, 0);
         if (reader->state) bpf_map_update_elem(&python_processes, &lineage, &reader->process, BPF_ANY);
     }
     if (!reader->state) return false;

@@ -54,7 +54,8 @@ struct rule {
     s32 cfa_offset;
     // Bytes from the CFA; 0 when the frame pointer is unchanged.
     s16 fp_offset;
-    // Words from the CFA; 0 when the return address is in the link register.
+    // Words from the CFA, or on aarch64 from a saved frame pointer; 0 when the return address is in
+    // the link register.
     s8 return_offset;
     u8 kind;
 };
@@ -143,6 +144,9 @@ struct goroutine {
     u64 thread;
     // Where it left its stack.
     u64 sp, pc;
+    u64 unused_too[2];
+    // On aarch64 its link register is the first from Go 1.25. Before, that is 0 and it is the second.
+    u64 links[2];
 };
 
 // Followed by whole pages of stack. A MESSAGE_PIECE is a second stack of a MESSAGE_COPY to come.

@@ -220,7 +220,7 @@ static __always_inline long step_native(struct walker *walker, struct rule rule)
     struct cursor *cursor = &walker->cursor;
     bool follows_record = rule.kind == RULE_FRAME_POINTER;
     if (follows_record) {
-        rule = (struct rule){.kind = RULE_FROM_FP, .cfa_offset = 16, .fp_offset = -16, .return_offset = -1};
+        rule = (struct rule){.kind = RULE_FROM_FP, .cfa_offset = 16, .fp_offset = -16, .return_offset = HAS_LINK_REGISTER ? 1 : -1};
     } else if (HAS_LINK_REGISTER && cursor->is_sp_estimated && rule.kind == RULE_FROM_SP && rule.fp_offset) {
         rule.kind = RULE_FROM_FP;
         rule.cfa_offset = -rule.fp_offset;
@@ -246,7 +246,7 @@ static __always_inline long step_native(struct walker *walker, struct rule rule)
         depend_on(walker, cfa, cursor->sp, true);
     }
     if (rule.return_offset) {
-        u64 slot = cfa + rule.return_offset * 8;
+        u64 slot = cfa + (HAS_LINK_REGISTER ? rule.fp_offset : 0) + rule.return_offset * 8;
         if (!read_word(walker, slot, &cursor->pc)) return end_walk(walker, END_FAILED);
         depend_on(walker, slot, cursor->pc, false);
     } else {
@@ -255,6 +255,9 @@ static __always_inline long step_native(struct walker *walker, struct rule rule)
         walker->trail.uses_link = true;
     }
     cursor->link = 0;
+    // The interrupted code may have kept its caller in the register that follows the frame pointer.
+    if (HAS_LINK_REGISTER && rule.kind == RULE_SIGNAL && read_word(walker, cursor->fp_slot + 8, &cursor->link))
+        depend_on(walker, cursor->fp_slot + 8, cursor->link, false);
     cursor->pc = code_address(cursor->pc);
     cursor->is_return_address = rule.kind != RULE_SIGNAL;
     cursor->is_sp_estimated = follows_record;

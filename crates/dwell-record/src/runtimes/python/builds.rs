@@ -12,12 +12,14 @@ pub fn layout_of(exports: &Exports) -> Option<Result<Layout, String>> {
     let run =
         exports.find("_PyEval_EvalFrameDefault").or_else(|| exports.find("PyEval_EvalFrameEx"))?;
     let layout = known_layout(exports).and_then(|layout| {
-        let cold = (layout.minor <= 10).then(|| cold_part(exports, run)).flatten();
+        // Compilers split functions only on x86.
+        let is_split = layout.minor <= 10 && cfg!(target_arch = "x86_64");
+        let cold = is_split.then(|| cold_part(exports, run)).flatten();
         let in_file = |part| in_file(exports, part);
         let hot = in_file(run).ok_or("is damaged")?;
         Ok(Layout { loops: [hot, cold.and_then(in_file).unwrap_or_default()], ..layout })
     });
-    let known = "dwell knows the usual builds of CPython 3.9 to 3.14 on x86-64";
+    let known = "dwell knows the usual builds of CPython 3.9 to 3.14";
     Some(layout.map_err(|what| format!("{} {what} ({known})", exports.path().display())))
 }
 
@@ -48,7 +50,6 @@ fn known_layout(exports: &Exports) -> Result<Layout, String> {
     let layout = Some(minor).filter(|_| major == 3).and_then(layout_by_version);
     match layout {
         None => Err(format!("is {version}")),
-        Some(_) if !cfg!(target_arch = "x86_64") => Err("is for another processor".into()),
         Some(_) if level >> 4 < RELEASE_CANDIDATE => Err(format!("is a preview of {version}")),
         // A larger header of objects moves this field, and changes its value.
         Some(layout) if word("PyCode_Type", TYPE_TO_BASIC_SIZE) != Some(code_size(&layout)) => {

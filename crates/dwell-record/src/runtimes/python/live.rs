@@ -5,17 +5,12 @@
 
 use std::fs;
 
+use dwell_kernel::tracer::python::constants::*;
 use dwell_kernel::tracer::python::{self as sent, Layout, Object, Style};
 use dwell_kernel::tracer::{Hint, HintKind, Mark, StackCopy};
 
 use crate::runtimes::memory::Memory;
 
-const KEYS_PER_LIBRARY: u64 = 32;
-const GLIBC_FIRST_VALUE: u64 = 0x318;
-const MUSL_VALUES: u64 = 0x80;
-const STATE_TO_INTERPRETER: u64 = 16;
-const GIL_BYTES: u64 = 208;
-const OWNED_BY_C: u8 = 3;
 const MOST_HINTS: usize = 2040;
 
 /// Whether the thread is still in the wait in which the copy was taken.
@@ -32,7 +27,7 @@ pub fn still_waits(copy: &StackCopy) -> bool {
 /// The address on which the thread waits, if it is in `futex`.
 pub fn awaited_futex(copy: &StackCopy) -> Option<u64> {
     let call = fs::read_to_string(format!("/proc/{}/task/{}/syscall", copy.pid, copy.tid)).ok()?;
-    u64::from_str_radix(call.strip_prefix("202 0x")?.split(' ').next()?, 16).ok()
+    u64::from_str_radix(call.strip_prefix(&format!("{FUTEX} 0x"))?.split(' ').next()?, 16).ok()
 }
 
 pub struct Reader<'a, M> {
@@ -98,14 +93,18 @@ impl<M: Memory> Reader<'_, M> {
     }
 
     fn state_of(&self, thread: u64) -> Option<u64> {
-        let of_glibc =
-            (0..KEYS_PER_LIBRARY).map(|key| self.field(thread, GLIBC_FIRST_VALUE + 16 * key));
-        let of_musl =
-            (0..KEYS_PER_LIBRARY).map(|key| self.field(self.field(thread, MUSL_VALUES)?, 8 * key));
-        of_glibc
-            .chain(of_musl)
-            .flatten()
-            .find(|&state| self.field(state, self.layout.thread_id) == Some(thread))
+        let owner = |state| self.field(state, self.layout.thread_id);
+        let of_glibc = |place| {
+            let lowest = thread.checked_sub(GLIBC_LARGEST_THREAD)?.checked_add(16 * place)?;
+            let state = self.field(lowest, GLIBC_FIRST_VALUE)?;
+            (lowest.wrapping_sub(owner(state)?) < 16 * KEYS_PER_LIBRARY).then_some(state)
+        };
+        let of_musl = |key| {
+            let own = thread.checked_sub(MUSL_THREAD)?;
+            let state = self.field(self.field(own, MUSL_VALUES)?, 8 * key)?;
+            (owner(state)? == own).then_some(state)
+        };
+        (0..GLIBC_PLACES).find_map(of_glibc).or_else(|| (0..KEYS_PER_LIBRARY).find_map(of_musl))
     }
 
     fn code(&self, address: u64) -> Option<sent::Code<'static>> {
