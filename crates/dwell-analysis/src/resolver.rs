@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 use crate::cuts::{Cuts, Flaw};
 use crate::frames::{FrameKey, FrameTable};
 use crate::{Frame, FrameId, SampleView, runtimes};
-use dwell_tasks::{Cut, Space, StackCopy};
+use dwell_tasks::{Cut, SkippedCaller, Space, StackCopy};
 
 /// Over all workers. A cache is emptied when it has its share, which only costs look-ups.
 pub(crate) const CACHED_FRAMES: usize = 7 << 16;
@@ -94,6 +94,8 @@ pub struct Resolver<'a> {
     unwinder: Unwinder,
     /// The user frames of the sample that was prepared last, if it had a stack copy.
     unwound: Vec<u64>,
+    /// Or the caller that its chain lacks.
+    skipped: Option<SkippedCaller>,
     ids: Vec<FrameId>,
     addresses: Vec<u64>,
     /// Set when a frame's name depended on the sample's time.
@@ -121,6 +123,7 @@ impl<'a> Resolver<'a> {
             by_depth: Box::new([((0, u64::MAX), FrameId(0)); DEPTHS]),
             unwinder: Unwinder::default(),
             unwound: Vec::new(),
+            skipped: None,
             ids: Vec::new(),
             addresses: Vec::new(),
             used_time: false,
@@ -176,31 +179,37 @@ impl<'a> Resolver<'a> {
     }
 
     /// Unwinds the sample's stack copy, and counts what is wrong with its stack. Gives the user
-    /// frames that the copy held.
+    /// frames that its chain lacks.
     #[inline]
     pub(crate) fn prepare(&mut self, view: &SampleView<'_>) -> Words<'_> {
         let (attr, chain) = (&view.layout.attr, view.sample.callchain);
-        self.unwound.clear();
+        self.forget_unwound();
         self.cuts.has_seen_stacks |=
             attr.samples(field::CALLCHAIN | field::STACK_USER) || !chain.is_empty();
         if attr.samples(field::STACK_USER) && view.sample.user_registers.abi != 0 {
             self.unwind(view);
+        } else if self.processor == Some(Processor::Aarch64) {
+            let space = &view.thread.space;
+            self.skipped = SkippedCaller::of(&view.sample, attr, space, &mut self.unwinder);
         }
         if let Some(flaw) = Flaw::of_chain(view.layout, chain, self.are_cuts_marked)
             && view.sample.ip != callchain::STACK_LOST
         {
             self.count_flaw(view, flaw);
         }
-        Words::new(&self.unwound)
+        Words::new(
+            self.skipped.as_ref().map_or(&self.unwound, |it| std::slice::from_ref(&it.address)),
+        )
     }
 
     pub(crate) fn has_unwound(&self) -> bool {
-        !self.unwound.is_empty()
+        !self.unwound.is_empty() || self.skipped.is_some()
     }
 
     /// Makes it as if a sample without a stack copy had been prepared last.
     pub(crate) fn forget_unwound(&mut self) {
         self.unwound.clear();
+        self.skipped = None;
     }
 
     fn unwind(&mut self, view: &SampleView<'_>) {
@@ -248,6 +257,11 @@ impl<'a> Resolver<'a> {
                 _ => break,
             };
             tag = mode.tag(view);
+        }
+        if let Some(caller) = self.skipped.filter(|it| it.depth <= self.ids.len()) {
+            self.push(view, Mode::User, (caller.address, user_tag | 1), 0);
+            self.ids[caller.depth..].rotate_right(1);
+            self.addresses[caller.depth..].rotate_right(1);
         }
         for index in 0..self.unwound.len() {
             // As perf does, callers in a copy are shown at their call.

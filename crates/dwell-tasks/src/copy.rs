@@ -8,7 +8,7 @@ use dwell_symbols::{End, Machine, Place, Registers, Step, Unwinder, Visit};
 use crate::Space;
 use crate::space::Nearby;
 
-const ABI_64: u64 = 2;
+pub(crate) const ABI_64: u64 = 2;
 
 /// Why a stack does not reach its first frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

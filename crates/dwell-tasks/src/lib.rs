@@ -6,11 +6,13 @@
 mod change;
 mod copy;
 mod image;
+mod link;
 mod space;
 mod table;
 
 pub use change::{Change, Mapping};
 pub use copy::{Cut, Memory, StackCopy};
 pub use image::{Dso, Image, Names, is_jit_code, is_jitdump};
+pub use link::SkippedCaller;
 pub use space::{Map, Space};
 pub use table::Tasks;

@@ -30,7 +30,7 @@ pub fn sampled(
     }
     let mut leader_reads = false;
     for spec in &mut sampled {
-        configure(spec, options, target)?;
+        configure(spec, options, target, host)?;
         set_rate(spec, options.rate, host.highest_rate, notify)?;
         let member = spec.grouping == Grouping::Member;
         if !member {
@@ -106,7 +106,12 @@ fn keep_those_on(cpus: &[u32], specs: &mut Vec<EventSpec>, notify: Notify) -> Re
     Ok(())
 }
 
-fn configure(spec: &mut EventSpec, options: &Options, target: &Target) -> Result<(), Error> {
+fn configure(
+    spec: &mut EventSpec,
+    options: &Options,
+    target: &Target,
+    host: &Host,
+) -> Result<(), Error> {
     let call_graph = call_graph(spec, options)?.map(|chosen| match (chosen, options.chains_only) {
         // The kernel walks its own stack, whatever the mode.
         (CallGraph::Dwarf { .. }, Some(Level::Kernel)) => {
@@ -157,9 +162,15 @@ fn configure(spec: &mut EventSpec, options: &Options, target: &Target) -> Result
     match call_graph {
         Some(CallGraph::FramePointers { max_frames }) => {
             attr.sample_max_stack = spec.sampling.max_stack.or(max_frames).unwrap_or(0);
+            // Readers find in it the caller of a function that has no frame record.
+            let link = host.machine.map_or(0, Machine::perf_link_mask);
+            if link != 0 && !attr.has_flag(flag::EXCLUDE_CALLCHAIN_USER) {
+                attr.sample_type |= field::REGS_USER;
+                attr.sample_regs_user = link;
+            }
         }
         Some(CallGraph::Dwarf { stack_bytes }) => {
-            let machine = Machine::HOST.ok_or_else(|| {
+            let machine = host.machine.ok_or_else(|| {
                 Error::Unsupported(
                     "DWARF unwinding needs x86-64 or aarch64: use --call-graph fp".into(),
                 )

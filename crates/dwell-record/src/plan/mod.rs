@@ -10,6 +10,7 @@ use dwell_format::attr::{field, flag, kind, software};
 use dwell_kernel::event::{EventSpec, Grouping};
 use dwell_kernel::target::{Target, Tasks};
 use dwell_kernel::tracer::{Scope, Settings, WaitSettings};
+use dwell_symbols::Machine;
 
 pub use self::events::dummy;
 use self::events::{FOLLOWING, TRACKING};
@@ -35,6 +36,7 @@ pub struct Host {
     /// The kernel's limit on a chain of frame pointers.
     pub most_frames: usize,
     pub has_bpf: bool,
+    pub machine: Option<Machine>,
 }
 
 /// Who takes an event's samples.
@@ -214,7 +216,8 @@ fn choose_sampler(spec: &EventSpec, options: &Options, target: &Target, host: &H
     let can_walk = host.has_bpf
         && options.clock == Clock::Monotonic
         && !follows_frame_pointers(options)
-        && [kind::HARDWARE, kind::SOFTWARE, kind::HW_CACHE, kind::RAW].contains(&attr.kind)
+        && (spec.is_of_cores
+            || [kind::HARDWARE, kind::SOFTWARE, kind::HW_CACHE, kind::RAW].contains(&attr.kind))
         && !attr.samples(field::READ)
         && !attr.has_flag(flag::PRECISE_IP);
     if !(wants_whole_stacks && can_walk) {

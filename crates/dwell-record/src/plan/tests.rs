@@ -14,6 +14,7 @@ fn host(events: &str) -> Host {
         highest_rate: None,
         most_frames: 127,
         has_bpf: true,
+        machine: Some(Machine::X86_64),
     }
 }
 
@@ -41,6 +42,20 @@ fn an_events_own_terms_win() {
     assert_eq!(clock.sample_stack_user, 1008);
     assert_eq!((faults.sample_period, faults.has_flag(flag::FREQ)), (50, false));
     assert!(!faults.samples(field::CALLCHAIN | field::STACK_USER | field::PERIOD));
+}
+
+#[test]
+fn frame_pointers_come_with_the_link_register_where_there_is_one() {
+    let registers = |machine, chains_only| {
+        let call_graph = Some(CallGraph::FramePointers { max_frames: None });
+        let host = Host { machine: Some(machine), ..host("cpu-clock") };
+        let plan = plan_on(&host, Options { call_graph, chains_only, ..Options::default() });
+        let stored = &plan.shapes()[0].stored;
+        stored.samples(field::REGS_USER).then_some(stored.sample_regs_user)
+    };
+    assert_eq!(registers(Machine::Aarch64, None), Some(1 << 30));
+    assert_eq!(registers(Machine::Aarch64, Some(Level::Kernel)), None);
+    assert_eq!(registers(Machine::X86_64, None), None);
 }
 
 /// Two groups, each for another kind of core.
