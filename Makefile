@@ -1,6 +1,6 @@
 # Each target first installs the system packages that it lacks. docs/contributing.md has more.
 
-.PHONY: demo build test check callers bench package cross-tools kernels fuzz loop-guest clean
+.PHONY: demo build test check callers bench package cross-tools kernels arm fuzz loop-guest clean
 .NOTPARALLEL:
 
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
@@ -58,6 +58,18 @@ cross-tools:
 kernels: cross-tools package
 	@scripts/install-packages kernels
 	scripts/check-kernels $(ONLY)
+
+# Runs the aarch64 binary in a guest, with hardware counters. RELEASE_OF_KERNEL picks Debian's
+# kernel, and DWELL=FILE tests that binary instead of a new one.
+RELEASE_OF_KERNEL ?= bookworm
+arm: export DWELL_ARM_KERNEL = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dwell-tests/kernels/$(RELEASE_OF_KERNEL)-arm64
+arm: export DWELL_ARM_BINARY = $(abspath $(or $(DWELL),$(CARGO_TARGET_DIR)/dwell-aarch64))
+arm: cross-tools
+	@scripts/install-packages test
+	@scripts/install-packages kernels
+	scripts/fetch-kernel $(RELEASE_OF_KERNEL) arm64 "$$DWELL_ARM_KERNEL"
+	$(if $(DWELL),,scripts/build-static aarch64 "$$DWELL_ARM_BINARY")
+	CI=true cargo test --locked --workspace --no-fail-fast --test arm --test library -- --ignored
 
 # Needs nightly Rust and cargo-fuzz. ONLY picks targets.
 SECONDS_EACH ?= 60
