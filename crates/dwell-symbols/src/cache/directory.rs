@@ -15,7 +15,7 @@ use rustix::fs::RenameFlags;
 
 use super::layout::{
     BINARY, BY_BUILD_ID, BY_RECORDING, KALLSYMS, LABEL, Member, VERSION, build_id_entry,
-    contested_kind, is_by_build_id, label_of, variant,
+    contested_kind, is_by_build_id, label_of, recording_entry, variant,
 };
 use crate::diagnostics::{DESCRIPTOR_REMEDY, lacks_descriptors};
 use crate::elf::{Contents, Elf};
@@ -60,6 +60,8 @@ pub struct Cache {
     pub(super) added: Arc<AtomicU64>,
     /// Bytes that can be added without a check.
     room: Arc<AtomicU64>,
+    /// The entry that is evicted last.
+    spared: Option<PathBuf>,
 }
 
 impl Cache {
@@ -74,8 +76,13 @@ impl Cache {
     }
 
     pub fn at(directory: impl Into<PathBuf>) -> Self {
-        let (added, room) = Default::default();
-        Self { directory: directory.into(), limit: Ok(DEFAULT_LIMIT), added, room }
+        let (added, room, spared) = Default::default();
+        Self { directory: directory.into(), limit: Ok(DEFAULT_LIMIT), added, room, spared }
+    }
+
+    /// For the recorder, whose own entry must outlast a stream of binaries that are all newer.
+    pub fn sparing(self, recording_id: &[u8; 16]) -> Self {
+        Self { spared: Some(self.directory.join(recording_entry(recording_id))), ..self }
     }
 
     pub fn directory(&self) -> &Path {
@@ -303,6 +310,7 @@ impl Cache {
         let (before, mut count) = (size(&entries), 0);
         // Removing one link to a shared file frees nothing, so measure again until it holds.
         loop {
+            entries.sort_by_key(|entry| Some(&entry.directory) != self.spared.as_ref());
             let (mut total, count_before) = (size(&entries), count);
             let is_stale =
                 |entry: &CacheEntry| cutoff.is_some_and(|cutoff| entry.last_used < cutoff);
@@ -388,6 +396,20 @@ mod tests {
         let record = dwell_format::record::Record::first(&note).unwrap();
         library.observe_note(dwell_format::notes::Note::parse(record).unwrap().unwrap());
         Some(library.binary(Source::JitMap { pid }).symbol(0x10, 0)?.name.to_string())
+    }
+
+    #[test]
+    fn a_recordings_names_outlast_newer_files_that_fill_the_cache() {
+        let directory = tempfile::tempdir().unwrap();
+        let cache = Cache { limit: Ok(1 << 20), ..Cache::at(directory.path()) }.sparing(&RECORDING);
+        keep_map(&cache, i32::MAX, SystemTime::UNIX_EPOCH, "kept");
+        for id in 1..=40 {
+            let contents = Arc::new(Contents::Memory(vec![0; 100_000]));
+            let name = build_id_entry(&[id; 20]).join(KALLSYMS);
+            cache.add(&Member::new(name, Path::new("other"), contents)).unwrap();
+        }
+        assert!(cache.entries().unwrap().len() < 12);
+        assert_eq!(name_in(&cache, i32::MAX, SystemTime::UNIX_EPOCH), Some("kept".into()));
     }
 
     #[test]

@@ -38,7 +38,7 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn start(cache: Cache, recording_id: [u8; 16], with_kernel: bool) -> Self {
-        let (jobs, queue) = channel();
+        let (cache, (jobs, queue)) = (cache.sparing(&recording_id), channel());
         let worker = thread::spawn(move || {
             let mut failure = None;
             let mut note = |outcome: Result<(), Error>| failure = failure.take().or(outcome.err());
