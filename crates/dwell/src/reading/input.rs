@@ -1,6 +1,7 @@
 //! Which recording to read.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -97,13 +98,22 @@ impl InputArgs {
         if path == Path::new("-") {
             return Ok(());
         }
-        let owner = match path.metadata() {
-            Ok(metadata) => metadata.uid(),
+        let metadata = match path.metadata() {
+            Ok(metadata) => metadata,
             Err(error) => bail!(
                 "cannot read {}: {error}; name a recording with -i, or make one with `dwell record`",
                 path.display()
             ),
         };
+        let owner = metadata.uid();
+        let is_denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+        // Opening a FIFO would wait for a writer.
+        if metadata.is_file() && File::open(path).is_err_and(is_denied) {
+            bail!(
+                "cannot read {}: Permission denied; it is private to uid {owner}, so use sudo or chown",
+                path.display()
+            );
+        }
         if !self.force && owner != 0 && owner != rustix::process::geteuid().as_raw() {
             bail!(
                 "{} belongs to another user (uid {owner}); use -f to read it all the same",

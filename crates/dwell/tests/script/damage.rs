@@ -44,6 +44,16 @@ fn another_users_file_needs_force() {
 }
 
 #[test]
+fn a_recording_made_under_sudo_says_how_to_read_it() {
+    if !has_root() {
+        return;
+    }
+    let (scratch, ..) = ten_samples();
+    scratch.sh("chmod 600 perf.data").succeeds();
+    scratch.dwell_as_nobody("report").fails_with("private to uid 0, so use sudo");
+}
+
+#[test]
 fn a_cut_file_gives_every_whole_record() {
     let (scratch, bytes, start) = ten_samples();
     scratch.write("perf.data", &bytes[..start + 3 * SAMPLE_SIZE + 20]);
