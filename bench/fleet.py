@@ -8,8 +8,10 @@ from pathlib import Path
 from .harness import HERE, Bench, Failure
 from .switching import postgres, slowdown
 
-ROUNDS = 15
-SECONDS = 4
+ROUNDS = 21
+SECONDS = 2
+# The recorder takes about two seconds to learn the server's code.
+WARM_UP_SECONDS = 3
 
 
 def unit_flags() -> dict[str, str]:
@@ -41,7 +43,7 @@ def unit(bench: Bench) -> None:
                     try:
                         ask = "exec 3<> unit/ctl 4<> unit/ack; echo {} >&3; timeout 60 head -c5 <&4"
                         bench.run(ask.format("ping"))
-                        bench.run(f"{pgbench} -n -S -c 8 -j 2 -T 1 postgres")
+                        bench.run(f"{pgbench} -n -S -c 8 -j 2 -T {WARM_UP_SECONDS} postgres")
                         seconds = seconds_each()
                         bench.run(ask.format("snapshot"))
                     finally:
