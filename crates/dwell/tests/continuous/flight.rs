@@ -1,6 +1,8 @@
 //! `--overwrite`, and what makes it write.
 
-use dwell_testkit::{Run, Scratch, Signal, has_root, has_tool, wait_until, workload};
+use dwell_testkit::{
+    Run, Scratch, Signal, has_root, has_tool, jdk, repository, wait_until, workload,
+};
 
 use crate::control::steered;
 use crate::{MILLISECOND, finished, samples, total, waits_under};
@@ -71,6 +73,18 @@ fn a_trigger_knows_pythons_functions_and_each_file_names_them() {
     for file in finished(&scratch) {
         assert!(total(&waits_under(&samples(&scratch, &file), "sell")) >= 290 * MILLISECOND);
     }
+}
+
+#[test]
+fn a_trigger_knows_javas_methods_and_its_file_has_the_cause() {
+    let Some(jdk) = jdk(17).filter(|_| has_root()) else { return };
+    let scratch = Scratch::new();
+    let source = repository().join("workloads/Layers.java");
+    scratch.tool(jdk.join("javac"), "-d .").arg(source).succeeds();
+    let flags = "record --wakers --overwrite --window 1s --trigger-wait 100ms,updateLedger --";
+    scratch.dwell(flags).arg(jdk.join("java")).arg("Layers").succeeds();
+    let why = scratch.dwell("why -i").arg(&finished(&scratch)[0]).succeeds();
+    assert!(why.stdout.contains("Layers.backOff < Layers.main"), "{why}");
 }
 
 #[test]

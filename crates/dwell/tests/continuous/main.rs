@@ -4,6 +4,7 @@ mod control;
 mod flight;
 mod mishaps;
 mod rotation;
+mod system_wide;
 
 use dwell_testkit::{Run, Scratch, ScriptSample, parse_script};
 
