@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import statistics
 import subprocess
 import time
@@ -74,6 +75,9 @@ class Bench:
             self.run(shlex.join([str(HERE / "make-recordings"), str(self.recordings), name]))
         if not link.exists():
             link.symlink_to(self.recordings / link)
+        for jit_map in self.recordings.glob("perf-*.map"):
+            if not Path("/tmp", jit_map.name).exists():
+                shutil.copy2(jit_map, "/tmp")
         self.run(f"cat {link} > /dev/null")
         return str(link)
 
