@@ -136,7 +136,7 @@ mod tests {
                 reads += 1;
                 // Every other one works on the stack pointer.
                 let index = address as usize / 4 % code.len();
-                Some(Instruction(code[index] | if index % 2 == 0 { 0x3ff } else { 0 }))
+                Some(Instruction(code[index] | if index.is_multiple_of(2) { 0x3ff } else { 0 }))
             });
             prop_assert!(reads <= MOST_INSTRUCTIONS);
         }
