@@ -5,7 +5,8 @@ use dwell_testkit::{Guest, workload};
 use crate::finished_in;
 
 /// Leaves a deadlocked program in the cgroup `shop`, deaf to the alarm that would end it.
-const START: &str = "mkdir /sys/fs/cgroup/shop parts stalls; trap '' ALRM
+const START: &str = "echo +pids > /sys/fs/cgroup/cgroup.subtree_control
+    mkdir /sys/fs/cgroup/shop parts stalls; trap '' ALRM
     sh -c 'echo $$ > /sys/fs/cgroup/shop/cgroup.procs; exec ./stuck' > stuck.out 2>&1 &
     until grep -q stuck stuck.out; do sleep 0.1; done";
 const ROTATION: &str = "dwell record -a -F 19 --off-cpu --switch-output=1s -o parts/perf.data -- \

@@ -55,7 +55,10 @@ fn assert_chain(stacks: &[String], chain: &str) {
 }
 
 fn assert_phases(stacks: &[String]) {
-    PHASES.iter().for_each(|chain| assert_chain(stacks, chain));
+    // The runtime starts on the system stack, where `systemstack` jumps on and leaves no frame.
+    let started =
+        Vec::from_iter(stacks.iter().filter(|it| !it.contains(" runtime.schedinit ")).cloned());
+    PHASES.iter().for_each(|chain| assert_chain(&started, chain));
     let count = |part: &str| stacks.iter().filter(|stack| stack.contains(part)).count();
     for part in [
         "runtime.callers runtime.Callers main.collects main.main runtime.main runtime.goexit",
