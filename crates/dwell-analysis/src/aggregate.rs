@@ -14,8 +14,8 @@ use crate::intern::{Interner, StackPlace, StackTable, Stacks};
 use crate::item::Decoder;
 use crate::pipeline::{Batch, lock};
 use crate::{
-    Detail, EventTotal, Frame, FrameId, Item, Options, Places, Profile, Resolver, Row, SampleView,
-    StackId, State,
+    Detail, EventTotal, Frame, FrameId, Item, Labels, Options, Places, Profile, Resolver, Row,
+    SampleView, StackId, State,
 };
 
 /// Over all workers. Each hands its counts over when it has its share, so that memory is bounded.
@@ -23,19 +23,6 @@ const CACHED_ROWS: usize = 7 << 16;
 
 /// How many stacks one thread copies at a time.
 const STACKS_AT_ONCE: usize = 1024;
-
-/// What tells rows apart, besides their frames.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Labels {
-    event: usize,
-    pid: i32,
-    tid: i32,
-    comm: Arc<str>,
-    cpu: Option<u32>,
-    cgroup: Option<Arc<str>>,
-    state: Option<State>,
-    trace: Option<Arc<str>>,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct RowKey {
@@ -336,17 +323,21 @@ impl<'a> Tables<'a> {
             let split = |(key, count)| by_state(count).map(move |part| (key, part));
             rows = rows.into_iter().flat_map(split).collect();
         }
-        let row = |own: &mut Option<(u32, Arc<str>)>,
+        // Each thread has its own copy of the labels, or they would fight over one reference count.
+        let row = |own: &mut Option<((u32, bool), Arc<Labels>)>,
                    ((rank, leaf, stack), count): ((u32, _, _), Count)| {
-            let Labels { event, pid, tid, ref comm, cpu, ref cgroup, state, ref trace } =
-                labels[rank as usize].0;
-            // Threads that count references to one name would wait for each other.
-            own.take_if(|(known, _)| *known != rank);
-            let comm = own.get_or_insert_with(|| (rank, Arc::from(&**comm))).1.clone();
-            let (cgroup, trace) = (cgroup.clone(), trace.clone());
-            let state = if count.runnable > 0 { Some(State::Runnable) } else { state };
-            let Count { samples, period, .. } = count;
-            Row { event, pid, tid, comm, cpu, cgroup, state, trace, leaf, stack, samples, period }
+            let (key, shared) = ((rank, count.runnable > 0), &labels[rank as usize].0);
+            own.take_if(|(known, _)| *known != key);
+            let state = if count.runnable > 0 { Some(State::Runnable) } else { shared.state };
+            let (_, labels) =
+                own.get_or_insert_with(|| (key, Labels { state, ..shared.clone() }.into()));
+            Row {
+                labels: labels.clone(),
+                leaf,
+                stack,
+                samples: count.samples,
+                period: count.period,
+            }
         };
         let rows = rows.into_par_iter().map_init(|| None, row).collect();
         let unfiltered = lock(&self.unfiltered);

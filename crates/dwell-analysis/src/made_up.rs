@@ -6,7 +6,8 @@ use dwell_format::offcpu::TimeKind;
 
 use crate::report::{View, frame_labels};
 use crate::{
-    Dso, EventTotal, Frame, FrameId, Inlined, Profile, Row, SourceLine, StackId, State, Symbol,
+    Dso, EventTotal, Frame, FrameId, Inlined, Labels, Profile, Row, SourceLine, StackId, State,
+    Symbol,
 };
 
 /// The period of a running sample.
@@ -28,15 +29,10 @@ pub fn profile(stories: &[(&str, State, &str, u64)]) -> Profile {
             State::Preempted => 2,
             _ => 1,
         };
+        let tid = stories.iter().position(|story| story.0 == thread).unwrap() as i32;
+        let (comm, state) = (thread.into(), Some(state));
         profile.rows.push(Row {
-            event,
-            pid: 1,
-            tid: stories.iter().position(|story| story.0 == thread).unwrap() as i32,
-            comm: thread.into(),
-            cpu: None,
-            cgroup: None,
-            state: Some(state),
-            trace: None,
+            labels: Labels { event, pid: 1, tid, comm, state, ..Labels::default() }.into(),
             leaf: FrameId(first),
             stack: StackId(profile.stack_count() as u32 - 1),
             samples: if event == 0 { ticks } else { 1 },

@@ -1,5 +1,6 @@
 //! A recording added up: one row for each distinct stack and thread, with every frame named.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use dwell_format::offcpu::TimeKind;
@@ -71,8 +72,9 @@ pub struct EventTotal {
     pub unfiltered_period: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Row {
+/// What tells rows apart, besides their frames.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Labels {
     /// An index into [`Profile::events`].
     pub event: usize,
     pub pid: i32,
@@ -83,11 +85,26 @@ pub struct Row {
     /// `None` where periods are no times. The runnable part of waits is a row without samples.
     pub state: Option<State>,
     pub trace: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Row {
+    /// Shared, since millions of rows may have the same. A row derefs to them.
+    pub labels: Arc<Labels>,
     /// The frame of the sample's own address, which Self credits. Nearly always the stack's first.
     pub leaf: FrameId,
     pub stack: StackId,
     pub samples: u64,
     pub period: u64,
+}
+
+impl Deref for Row {
+    type Target = Labels;
+
+    #[inline]
+    fn deref(&self) -> &Labels {
+        &self.labels
+    }
 }
 
 /// One address in one binary.

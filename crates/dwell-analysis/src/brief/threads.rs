@@ -90,7 +90,7 @@ pub(super) fn pool(rows: &mut [Row], idle: &BTreeSet<ThreadId>) {
     }
     for row in rows {
         if let Some(name) = renamed.get(&key(row)) {
-            row.comm = name.clone();
+            Arc::make_mut(&mut row.labels).comm = name.clone();
         }
     }
 }

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use super::path::Part;
 use super::{Activity, Path, Result, Selection, StackRef, Timeline};
 use crate::report::View;
-use crate::{Dso, EventTotal, Frame, FrameId, Profile, Row, StackId, State, Symbol};
+use crate::{Dso, EventTotal, Frame, FrameId, Labels, Profile, Row, StackId, State, Symbol};
 
 /// The events of the profile, in place of the recording's.
 const KINDS: [(TimeKind, &str); 3] = [
@@ -65,23 +65,10 @@ impl Timeline {
             let thread = self.thread(id);
             for (((event, state), stack), period) in periods {
                 let (pid, tid, comm) = (thread.pid, thread.tid, thread.name.clone());
-                let (leaf, state) = (builder.profile.stack(stack)[0], Some(state));
-                let (cpu, cgroup, trace, samples) = (None, None, None, 1);
-                let row = Row {
-                    event,
-                    pid,
-                    tid,
-                    comm,
-                    cpu,
-                    cgroup,
-                    state,
-                    trace,
-                    leaf,
-                    stack,
-                    samples,
-                    period,
-                };
-                builder.profile.rows.push(row);
+                let state = Some(state);
+                let labels = Labels { event, pid, tid, comm, state, ..Labels::default() }.into();
+                let leaf = builder.profile.stack(stack)[0];
+                builder.profile.rows.push(Row { labels, leaf, stack, samples: 1, period });
             }
         }
         let mut profile = builder.profile;

@@ -212,7 +212,7 @@ impl<'a> Table<'a> {
         for (number, row) in (0..).zip(&profile.rows) {
             if view.events.contains(&row.event) && keep(row) {
                 let context = match self.items.last() {
-                    Some(last) if have_same_labels(self.row(last), row) => last.context,
+                    Some(last) if Arc::ptr_eq(&self.row(last).labels, &row.labels) => last.context,
                     _ => numbers.number(self.keys.iter().filter_map(|key| key.of_row(&names, row))),
                 };
                 self.items.push(Item { row: number, context });
@@ -319,13 +319,6 @@ impl<'t, 'a> Credits<'t, 'a> {
             }
         }
     }
-}
-
-/// Whether two rows are known at a glance to differ in their stacks at most.
-fn have_same_labels(one: &Row, other: &Row) -> bool {
-    let text = |text: &Option<Arc<str>>| text.as_ref().map(|text| text.as_ptr());
-    let labels = |it: &Row| (it.pid, it.tid, it.cpu, it.state, text(&it.cgroup), text(&it.trace));
-    Arc::ptr_eq(&one.comm, &other.comm) && labels(one) == labels(other)
 }
 
 /// Gives each distinct list a number, from zero.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{Dso, EventTotal, Frame, FrameId, Inlined, Profile, Row, StackId, Symbol};
+use crate::{Dso, EventTotal, Frame, FrameId, Inlined, Labels, Profile, Row, StackId, Symbol};
 
 const FUNCTIONS: u32 = 5;
 
@@ -28,15 +28,9 @@ fn profile(samples: &[Sampled]) -> Profile {
     }));
     for (stack, (tid, frames, period)) in (0..).zip(samples) {
         profile.stacks.push(&frames.iter().copied().map(FrameId).collect::<Vec<_>>());
+        let comm = format!("t{tid}").into();
         profile.rows.push(Row {
-            event: 0,
-            pid: 1,
-            tid: *tid,
-            comm: format!("t{tid}").into(),
-            cpu: None,
-            cgroup: None,
-            state: None,
-            trace: None,
+            labels: Labels { pid: 1, tid: *tid, comm, ..Labels::default() }.into(),
             leaf: FrameId(frames[0]),
             stack: StackId(stack),
             samples: 1,
