@@ -116,6 +116,12 @@ impl StackTable {
     }
 
     pub fn into_shards(self) -> Vec<Stacks> {
-        self.shards.iter().map(|shard| std::mem::take(&mut lock(shard).stacks)).collect()
+        let take = |shard| {
+            let mut stacks = std::mem::take(&mut lock::<StackShard>(shard).stacks);
+            // Spare room in a huge page takes memory, though it was never touched.
+            stacks.frames.shrink_to_fit();
+            stacks
+        };
+        self.shards.iter().map(take).collect()
     }
 }

@@ -70,6 +70,13 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn job_count(&self) -> usize {
+        match self.jobs {
+            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            jobs => jobs,
+        }
+    }
+
     /// One worker's part of caches that hold `entries` in all, so that memory hardly follows jobs.
     pub fn share_of(&self, entries: usize) -> usize {
         entries / self.jobs.clamp(2, 64)
@@ -134,9 +141,7 @@ impl Session {
     fn new(inputs: Vec<Arc<Input>>, mut options: Options) -> Result<Self, Error> {
         let header = &inputs[0].header;
         check_filter(header, &options.filter)?;
-        if options.jobs == 0 {
-            options.jobs = std::thread::available_parallelism().map_or(1, usize::from);
-        }
+        options.jobs = options.job_count();
         let mut libraries = Vec::from_iter(options.library.clone());
         for run in inputs.chunk_by(|one, other| one.run == other.run).skip(libraries.len()) {
             let mut library = Library::new(symbol_options(run, options.symbols.clone()));

@@ -12,6 +12,9 @@ use std::process::ExitCode;
 
 use dwell_format::text::printable;
 
+#[global_allocator]
+static ALLOCATOR: dwell_kernel::allocator::Allocator = dwell_kernel::allocator::Allocator;
+
 fn main() -> ExitCode {
     // Only this crate is compiled anew for the static binary, so the others cannot tell.
     if cfg!(target_feature = "crt-static") {

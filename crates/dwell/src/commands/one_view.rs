@@ -41,7 +41,6 @@ pub fn candidates(args: &ViewArgs, session: &Session) -> anyhow::Result<Vec<View
 /// The critical path if the flags ask for it, or else the samples added up.
 pub fn profile(args: &ViewArgs, session: &mut Session, detail: Detail) -> anyhow::Result<Profile> {
     if !args.critical_path {
-        dwell_kernel::allocator::return_large_allocations();
         return Ok(session.profile(detail)?);
     }
     let profile = session.critical_path()?;

@@ -149,6 +149,7 @@ pub fn open(path: &Path, options: Options) -> anyhow::Result<Session> {
 }
 
 fn open_all(paths: &[PathBuf], options: Options) -> anyhow::Result<Session> {
+    dwell_kernel::allocator::use_huge_pages(options.job_count());
     if options.jobs > 0 {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(options.jobs);
         // This fails only for a command's second recording, which has the same flags.
