@@ -105,16 +105,27 @@ fn instructions_give_the_rules_of_the_c_librarys_tables() {
         let each = |(length, rule, basis)| std::iter::repeat_n((rule, basis), length as usize);
         Vec::from_iter(runs.into_iter().flat_map(each).step_by(4))
     };
+    // After a load or a store of x30, the register and its slot are both right until the next call.
+    // The compiler's tables change from one to the other at any instruction in between.
+    let code = std::fs::read(libc).unwrap();
+    let has_both = |offset: usize| {
+        let before = code[..offset].as_chunks().0.iter().rev().map(|it| u32::from_le_bytes(*it));
+        let is_jump = |word: &u32| word >> 26 & 0x1f == 5 || word >> 25 == 0x6b;
+        before.take_while(|word| !is_jump(word)).any(|word| {
+            let is_pair = word & 0xfe00_0000 == 0xa800_0000;
+            (is_pair || word >> 25 == 0x7c) && word & 31 == 30 || is_pair && word >> 10 & 31 == 30
+        })
+    };
     let (mut right, mut wrong, mut all) = (0, 0, 0);
-    for ((table, source), (read, basis)) in
-        rules(libc).into_iter().zip(rules(&scratch.join("bare")))
-    {
+    let pairs = rules(libc).into_iter().zip(rules(&scratch.join("bare")));
+    for (offset, ((table, source), (read, basis))) in (0x30000..).step_by(4).zip(pairs) {
         let SimpleRule::Offsets { base: Base::StackPointer, cfa, return_address, .. } = table
         else {
             continue;
         };
         let agrees = matches!(read, SimpleRule::Offsets { cfa: size, return_address: slot, .. }
-            if (size, slot) == (cfa, return_address));
+            if size == cfa
+                && (slot == return_address || slot.xor(return_address).is_some() && has_both(offset)));
         if source == Basis::Tables {
             all += 1;
             right += usize::from(agrees);

@@ -168,8 +168,11 @@ fn big_and_little_cores_are_sampled_and_counted() {
         ("split", split),
         ("sampled", "record -- sh -c 'for mask in 1 2; do taskset $mask ./counted 20000000; done'"),
         ("counted", "dwell stat -x, -o $N.dwell -a -e cycles -- sleep 0.1"),
-        // The software PMU takes neither form of the event.
-        ("absent", "sed -i s/.*/1/ /tmp/pmus/*/type; record -- ./counted 20000000"),
+        // Type 5 is the PMU of breakpoints, which refuses the event.
+        (
+            "absent",
+            "rm -r /tmp/pmus/*/events; sed -i s/.*/5/ /tmp/pmus/*/type; record -- ./counted 20000000",
+        ),
     ];
     let Some(mut guest) = guest("", &steps) else { return };
     let boot = guest.copy(counted(), "counted").boot();
