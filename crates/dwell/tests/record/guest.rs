@@ -19,10 +19,11 @@ stop() { kill -INT $1; wait $1; }
 "#;
 
 const STEPS: &[(&str, &str)] = &[
+    // At a higher rate the emulated recorder never catches up, and samples lock onto the tick.
     ("all", "
-        mkfifo gate; sh -c 'read x < gate; exec ./one 300 21' & early=$!
-        dwell record -a -e cpu-clock/freq=200/,$E --call-graph dwarf -o all.data & recorder=$!
-        recording all.data; calm $recorder; echo > gate; ./two 300 23; wait $early; sleep 1; stop $recorder"),
+        mkfifo gate; sh -c 'read x < gate; exec ./one 1500 21' & early=$!
+        dwell record -a -e cpu-clock/freq=47/,$E --call-graph dwarf -o all.data & recorder=$!
+        recording all.data; calm $recorder; echo > gate; ./two 1500 23; wait $early; sleep 1; stop $recorder"),
     ("cpu", "
         dwell record -N -C 1 -e $E -g -o cpu.data -- sh -c 'taskset 1 ./one 0 11; taskset 1 taskset 2 ./two 0 13'"),
     ("cgroup", "
