@@ -1,4 +1,4 @@
-//! A recording that is larger than the memory of its reader.
+//! A reader's memory: less of it than the recording is large, and in huge pages.
 
 use dwell_format::attr::field;
 use dwell_format::callchain;
@@ -47,4 +47,17 @@ fn a_file_of_three_times_the_limit_of_a_cgroup_is_read_whole() {
     assert_eq!(lines(&boot.work.read_text("report")), [format!("{count} app")]);
     let times = (0..count).map(|time| format!("1.{time:09}:"));
     assert!(lines(&boot.work.read_text("script")).into_iter().eq(times));
+}
+
+#[test]
+fn a_reader_asks_for_huge_pages() {
+    if !std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists() {
+        return dwell_testkit::skip("this kernel has no transparent huge pages");
+    }
+    let scratch = Scratch::new();
+    let reader = scratch.sh("mkfifo silent; exec dwell script -i - <> silent").start();
+    dwell_testkit::wait_until("its heap has the advice", || {
+        let maps = std::fs::read_to_string(format!("/proc/{}/smaps", reader.pid())).unwrap();
+        maps.lines().any(|line| line.starts_with("VmFlags:") && line.contains(" hg"))
+    });
 }
