@@ -58,9 +58,12 @@ fn advise(start: *mut u8, size: usize) {
         _ if size >= OWN_HEAP.end || IS_HEAP_ADVISED.replace(true) => return,
         reserve => reserve,
     };
-    let lead = start.addr() % rustix::param::page_size();
     // SAFETY: this advice changes no content, wherever the range ends. A refusal only costs time.
-    unsafe { libc::madvise(start.wrapping_sub(lead).cast(), lead + length, libc::MADV_HUGEPAGE) };
+    unsafe {
+        // rustix would need /proc for the size of a page.
+        let lead = start.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        libc::madvise(start.wrapping_sub(lead).cast(), lead + length, libc::MADV_HUGEPAGE);
+    }
 }
 
 // SAFETY: each call is passed on as it is.
