@@ -19,11 +19,12 @@ stop() { kill -INT $1; wait $1; }
 "#;
 
 const STEPS: &[(&str, &str)] = &[
-    // At a higher rate the emulated recorder never catches up, and samples lock onto the tick.
+    // At a higher rate the emulated recorder never catches up. It runs between the samples that
+    // wake it, so on the programs' CPU its time would count as theirs.
     ("all", "
-        mkfifo gate; sh -c 'read x < gate; exec ./one 1500 21' & early=$!
-        dwell record -a -e cpu-clock/freq=47/,$E --call-graph dwarf -o all.data & recorder=$!
-        recording all.data; calm $recorder; echo > gate; ./two 1500 23; wait $early; sleep 1; stop $recorder"),
+        mkfifo gate; sh -c 'read x < gate; exec taskset 2 ./one 1500 21' & early=$!
+        taskset 1 dwell record -a -e cpu-clock/freq=47/,$E --call-graph dwarf -o all.data & recorder=$!
+        recording all.data; calm $recorder; echo > gate; taskset 2 ./two 1500 23; wait $early; sleep 1; stop $recorder"),
     ("cpu", "
         dwell record -N -C 1 -e $E -g -o cpu.data -- sh -c 'taskset 1 ./one 0 11; taskset 1 taskset 2 ./two 0 13'"),
     ("cgroup", "

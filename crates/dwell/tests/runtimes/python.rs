@@ -169,8 +169,10 @@ fn a_wait_for_the_gil_is_marked_and_one_for_a_lock_is_not() {
             let under = samples.iter().filter(|it| names.iter().all(|name| it.is_under(name)));
             under.filter(|it| it.is(BLOCKED)).map(|it| it.period).sum()
         };
-        assert!(blocked(&["crunch"]) > 200_000_000, "{python:?}");
-        assert_within("the GIL", blocked(&["crunch", "[GIL wait]"]), blocked(&["crunch"]), 1.0);
+        // The interpreter's own code may have to come from the disk.
+        let waited = blocked(&["crunch"]) - blocked(&["crunch", "exc_page_fault"]);
+        assert!(waited > 200_000_000, "{python:?}");
+        assert_within("the GIL", blocked(&["crunch", "[GIL wait]"]), waited, 1.0);
         assert!(!blocked_under(&samples, "Thread.join").is_under("[GIL wait]"), "{python:?}");
     }
 }
